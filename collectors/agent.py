@@ -21,6 +21,7 @@ from collectors.outbox import Outbox
 from collectors.runner import Runner
 from collectors.settings import Settings
 from collectors.sources import all_sources
+from collectors.sources.check import Check
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +43,13 @@ class Agent:
         self._sender = Sender(spool, client, credentials, self._outbox, boot_id, settings.state_dir / "refused")
         self._stopping = threading.Event()
         sources = all_sources(self._outbox, settings, boot_id, runs, claims)
-        self._runners = [Runner(source, self._stopping) for source in sources]
+        check = Check(self._outbox, settings.check, settings.check_timeout_s)
+        self._runners = [Runner(source, self._stopping) for source in [*sources, *[check] * bool(settings.check)]]
         self._news: queue.SimpleQueue[str] = queue.SimpleQueue()  # unlike an Event, safe in a signal handler
         self._outbox.statuses = lambda: {one.name: status for one in self._runners if (status := one.status)}
-        self._outbox.on_health_change = runs.on_news = claims.on_news = lambda: self._news.put("health")
-        self._sender.on_reply = claims.hear
+        self._outbox.on_health_change = runs.on_news = claims.on_news = check.on_news = lambda: self._news.put("health")
+        self._outbox.check_result = check.result
+        self._sender.hear_replies = [claims.hear, check.hear]
         self._sender.on_new_interval = lambda: self._news.put("interval")
 
     def stop(self) -> None:

@@ -3,21 +3,17 @@
 import argparse
 import logging
 import os
-import re
 import socket
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import urlsplit
 
-from collectors import __version__, agent, run, slurm, state
-from collectors.batch import NODE_NAME
-from collectors.delivery.client import Client
+from collectors import __version__, agent, job_scripts, run, slurm, state
+from collectors import flag_values as values
+from collectors.delivery.client import Client, Undelivered
 from collectors.errors import SetupError
 from collectors.probe import SYSTEM_SOCKET
 from collectors.settings import Settings
-
-SMALLEST_SPOOL_MB = 0.1
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,15 +22,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     _add_agent(commands.add_parser("agent", help="report this node's GPUs, logs and links to a server"))
     _add_run(commands.add_parser("run", help="run a training command with the probe in each rank"))
-    _add_slurm(commands.add_parser("slurm", help="tell a server about Slurm's jobs, drains and reboots"))
+    _add_slurm(commands.add_parser("slurm", help="link a server to Slurm, for its jobs and for drains"))
+    _add_exclude(commands.add_parser("exclude", help="print the nodes that a job should avoid"))
+    _add_should_requeue(commands.add_parser("should-requeue", help="say whether a failed job is worth another try"))
+    _add_check_node(commands.add_parser("check-node", help="fail if this node is known to be unfit, as a prolog"))
     arguments = parser.parse_args(argv)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
-        arguments.run(arguments)
-    except SetupError as error:
+        return arguments.run(arguments) or 0
+    except (SetupError, Undelivered) as error:
         print(f"rankwatch: {error}", file=sys.stderr)
         return 2
-    return 0
 
 
 def _add_agent(parser: argparse.ArgumentParser) -> None:
@@ -42,11 +40,27 @@ def _add_agent(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_run_agent)
     add = parser.add_argument
     _add_connection(parser)
-    host = socket.gethostname().partition(".")[0]
-    add("--node", type=_node, default=host, metavar="NAME", help="the scheduler's name for this node (%(default)s)")
-    add("--label", type=_label, action="append", default=[], metavar="KEY=VALUE", help="such as rack=r12; repeatable")
+    add(
+        "--node",
+        type=values.node,
+        default=_host(),
+        metavar="NAME",
+        help="the scheduler's name for this node (%(default)s)",
+    )
+    add(
+        "--label",
+        type=values.label,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="such as rack=r12; repeatable",
+    )
     add("--no-enrol", action="store_true", help="keep using the given token, as a diskless node must")
-    add("--spool-mb", type=_megabytes, default=256, metavar="MB", help="disk for unsent batches (%(default)s)")
+    add("--spool-mb", type=values.megabytes, default=256, metavar="MB", help="disk for unsent batches (%(default)s)")
+    add(
+        "--check", type=values.command, default=(), metavar="COMMAND", help="must succeed before a drained node returns"
+    )
+    add("--check-timeout", type=values.seconds, default=3600, metavar="S", help="then it has failed (%(default)s)")
     for flag, default, metavar, meaning in [
         ("--socket", _own_socket(), "PATH", "where the probes in jobs report"),
         ("--state-dir", state.default_folder(), "DIR", "holds the spool and the node's own token"),
@@ -72,14 +86,69 @@ def _add_slurm(parser: argparse.ArgumentParser) -> None:
     parser.description = "Run one of these, where squeue works. Its token comes from $RANKWATCH_TOKEN or a file."
     parser.set_defaults(run=_run_slurm)
     _add_connection(parser)
-    parser.add_argument("--interval", type=_seconds, default=10, metavar="S", help="between looks (%(default)s)")
+    parser.add_argument("--interval", type=values.interval, default=10, metavar="S", help="between looks (%(default)s)")
+    parser.add_argument("--read-only", action="store_true", help="drain and resume nothing, whatever the server asks")
 
 
-def _add_connection(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--server", required=True, type=_server, metavar="URL", help="such as https://rankwatch.example.org")
+def _add_exclude(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Print the faulty, drained and lost nodes as one host list, for `sbatch --exclude`."
+    parser.set_defaults(run=lambda given: job_scripts.exclude(_adviser(given), given.probation))
+    _add_connection(parser)
+    parser.add_argument("--probation", action="store_true", help="also those that have lately returned from a drain")
+
+
+def _add_should_requeue(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Exit with 0 if a failed job is worth another try, 1 if not, and 2 if the server cannot say."
+    parser.set_defaults(run=_run_should_requeue)
+    _add_connection(parser)
+    add, env = parser.add_argument, os.environ.get
+    add("job", nargs="?", default=env("SLURM_JOB_ID"), metavar="JOB", help="its id ($SLURM_JOB_ID)")
+    add("--cluster", default=env("SLURM_CLUSTER_NAME"), metavar="NAME", help="($SLURM_CLUSTER_NAME)")
+    add("--since", metavar="TIME", help="when this try began, in Unix seconds or RFC 3339")
+    add("--wait", type=values.seconds, default=30, metavar="S", help="for a verdict (%(default)s)")
+
+
+def _add_check_node(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Exit with 1 if the server knows a node to be unfit. With 0 if not, or if it cannot be asked."
+    parser.set_defaults(run=lambda given: job_scripts.check_node(lambda: _adviser(given), given.node, given.timeout))
+    _add_connection(parser, is_required=False)
+    add, default = parser.add_argument, os.environ.get("SLURMD_NODENAME") or _host()
+    add("node", nargs="?", default=default, metavar="NODE", help="its name ($SLURMD_NODENAME, or this host's)")
+    add("--timeout", type=values.seconds, default=5, metavar="S", help="for the answer (%(default)s)")
+
+
+def _add_connection(parser: argparse.ArgumentParser, is_required: bool = True) -> None:
+    add, server = parser.add_argument, os.environ.get("RANKWATCH_URL") or None
+    add(
+        "--server",
+        required=is_required and not server,
+        default=server,
+        type=values.server,
+        metavar="URL",
+        help="such as https://rankwatch.example.org ($RANKWATCH_URL)",
+    )
     add("--token-file", type=Path, metavar="PATH", help="read the token from this file")
     add("--ca-file", type=Path, metavar="PATH", help="trust this private CA, in PEM, in place of the system's")
+
+
+def _host() -> str:
+    return socket.gethostname().partition(".")[0]
+
+
+def _adviser(arguments: argparse.Namespace) -> job_scripts.Adviser:
+    if not arguments.server:
+        raise SetupError("Give the server's address with --server or $RANKWATCH_URL.")
+    if not (token := values.token(arguments.token_file)):
+        raise SetupError("Make a token with `rankwatch token create NAME --role job`, and set $RANKWATCH_TOKEN.")
+    return job_scripts.Adviser(Client(arguments.server, arguments.ca_file), token)
+
+
+def _run_should_requeue(arguments: argparse.Namespace) -> int:
+    if not arguments.job:
+        raise SetupError("Name the job: `rankwatch should-requeue JOB`.")
+    return job_scripts.should_requeue(
+        _adviser(arguments), arguments.job, arguments.cluster, arguments.since, arguments.wait
+    )
 
 
 def _own_socket() -> Path:
@@ -87,9 +156,9 @@ def _own_socket() -> Path:
 
 
 def _run_slurm(arguments: argparse.Namespace) -> None:
-    if not (token := _token(arguments.token_file)):
+    if not (token := values.token(arguments.token_file)):
         raise SetupError("Make a token with `rankwatch token create NAME --role scheduler`, and set $RANKWATCH_TOKEN.")
-    slurm.run(Client(arguments.server, arguments.ca_file), token, arguments.interval)
+    slurm.run(Client(arguments.server, arguments.ca_file), token, arguments.interval, arguments.read_only)
 
 
 def _run_agent(arguments: argparse.Namespace) -> None:
@@ -97,7 +166,7 @@ def _run_agent(arguments: argparse.Namespace) -> None:
         Settings(
             server=arguments.server,
             node=arguments.node,
-            token=_token(arguments.token_file),
+            token=values.token(arguments.token_file),
             enrol=not arguments.no_enrol,
             ca_file=arguments.ca_file,
             labels=dict(arguments.label),
@@ -109,56 +178,7 @@ def _run_agent(arguments: argparse.Namespace) -> None:
             pstore_archive=arguments.pstore_archive,
             proc_root=arguments.proc_root,
             sys_root=arguments.sys_root,
+            check=arguments.check,
+            check_timeout_s=arguments.check_timeout,
         )
     )
-
-
-def _token(file: Path | None) -> str | None:
-    try:
-        token = (file.read_text("utf-8-sig", "replace") if file else os.environ.get("RANKWATCH_TOKEN", "")).strip()
-    except FileNotFoundError:
-        logging.warning("The token file %s does not exist. Only a node that has enrolled can do without it.", file)
-        return None
-    except OSError as error:
-        raise SetupError(f"Cannot read the token file {file}: {error.strerror}.") from None
-    if not re.fullmatch("[!-~]*", token):
-        raise SetupError(
-            f"{file or '$RANKWATCH_TOKEN'} must hold only the token, as `rankwatch token create` prints it."
-        )
-    return token or None
-
-
-def _server(text: str) -> str:
-    try:
-        url = urlsplit(text)
-        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
-    except ValueError:
-        usable = False
-    if not usable or not re.fullmatch(r"[!-~]+", text) or re.search("[@?#]", text):
-        raise argparse.ArgumentTypeError("give the server's address, such as https://rankwatch.example.org:8443")
-    return text.rstrip("/")
-
-
-def _node(text: str) -> str:
-    if not re.match(NODE_NAME, text):
-        raise argparse.ArgumentTypeError(f"{text!r} is no node name: use letters, digits, '.', '_' and '-'")
-    return text
-
-
-def _label(text: str) -> tuple[str, str]:
-    label = re.fullmatch(r"([A-Za-z0-9][A-Za-z0-9._/-]{0,62})=(.{0,200})", text)
-    if not label or not text.isprintable():
-        raise argparse.ArgumentTypeError(f"{text!r} is no label: write KEY=VALUE, with up to 200 characters of value")
-    return label[1], label[2]
-
-
-def _megabytes(text: str) -> float:
-    if not re.fullmatch(r"\d+(\.\d+)?", text) or float(text) < SMALLEST_SPOOL_MB:
-        raise argparse.ArgumentTypeError(f"give a number of megabytes, {SMALLEST_SPOOL_MB} or more")
-    return float(text)
-
-
-def _seconds(text: str) -> float:
-    if not re.fullmatch(r"\d+(\.\d+)?", text) or not 1 <= float(text) <= 120:
-        raise argparse.ArgumentTypeError("give 1 to 120 seconds: Slurm soon forgets a job that has ended")
-    return float(text)

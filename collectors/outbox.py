@@ -33,6 +33,7 @@ class Outbox:
         self.gpus: Sequence[Gpu] = []
         self.statuses: Callable[[], Mapping[str, Status]] = dict
         self.on_health_change: Callable[[], None] = lambda: None
+        self.check_result: Callable[[], object] = lambda: None
         self._spool = spool
         self._node = node
         self._boot_id = boot_id
@@ -67,7 +68,12 @@ class Outbox:
         with self._telemetry_lock:
             kind = Kind.HEALTH if self._telemetry.health_changed else Kind.TELEMETRY
             readings = self._telemetry.seal(clock.uptime(), booted_at)
-        news = {"stopping": stopping, "progress": self._runs.take_progress(), "claims": self._claims.unanswered()}
+        news = {
+            "stopping": stopping,
+            "progress": self._runs.take_progress(),
+            "claims": self._claims.unanswered(),
+            "check": self.check_result(),
+        }
         body = batch.pack(self._manifest(booted_at) | {key: value for key, value in news.items() if value}, readings)
         since = readings.start if readings else now
         parcel = Parcel(Kind.FAREWELL if stopping else kind, body, self._boot_id, booted_at, since, now)

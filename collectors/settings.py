@@ -17,3 +17,5 @@ class Settings(NamedTuple):
     pstore_archive: Path
     proc_root: Path
     sys_root: Path
+    check: tuple[str, ...] = ()
+    check_timeout_s: float = 3600

@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+from django.core import exceptions
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI
@@ -13,6 +14,7 @@ from dashboard.access.bearer import needs
 from dashboard.access.models import Role
 from dashboard.ingest import schema
 from dashboard.ingest.commit import Busy
+from triage.site import BadRules
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +30,9 @@ class Api(NinjaAPI):
 
 
 api = Api(title="rankwatch", version="1", urls_namespace="api", auth=needs(Role.VIEWER))
-for app in ("incidents", "fleet", "events", "jobs", "ingest"):
+for app in ("incidents", "fleet", "events", "jobs", "alerts", "silences", "drains", "rules", "audit", "ingest"):
     api.add_router("", f"dashboard.{app}.api.router")
+api.add_router("", "dashboard.drains.job_scripts.router")
 
 
 @api.exception_handler(AuthenticationError)
@@ -44,6 +47,18 @@ def unauthenticated(request: HttpRequest, error: Any) -> HttpResponse:
 def invalid(request: HttpRequest, error: Any) -> HttpResponse:
     detail = "; ".join(f"{one['loc'][-1]}: {one['msg']}" for one in error.errors)
     return api.create_response(request, {"detail": detail}, status=422)
+
+
+@api.exception_handler(exceptions.ValidationError)
+def refused(request: HttpRequest, error: Any) -> HttpResponse:
+    by_field = error.message_dict if hasattr(error, "error_dict") else {exceptions.NON_FIELD_ERRORS: error.messages}
+    detail = "; ".join(f"{name}: {' '.join(problems)}" for name, problems in by_field.items())
+    return api.create_response(request, {"detail": detail.replace(f"{exceptions.NON_FIELD_ERRORS}: ", "")}, status=422)
+
+
+@api.exception_handler(BadRules)
+def bad_rules(request: HttpRequest, error: Any) -> HttpResponse:
+    return api.create_response(request, {"detail": f"text: {error}"}, status=422)
 
 
 @api.exception_handler(Busy)

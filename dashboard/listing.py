@@ -23,3 +23,15 @@ class Paging(LimitOffsetPagination):
     class Input(Schema):
         limit: int = Field(100, ge=1, le=20_000)
         offset: int = Field(0, ge=0, lt=2**31)
+
+
+Note = Annotated[str, StringConstraints(max_length=2000, pattern=r"^[^\x00]*$", strip_whitespace=True)]
+Reason = Annotated[Note, StringConstraints(min_length=1)]
+Id = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Remark(Schema):
+    note: Note = ""
+
+
+NO_REMARK = Remark()

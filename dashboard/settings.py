@@ -27,6 +27,10 @@ KEEP_RAW = timedelta(days=env.float("RANKWATCH_KEEP_RAW_DAYS", 2))
 KEEP_MINUTES = timedelta(days=env.float("RANKWATCH_KEEP_MINUTES_DAYS", 30))
 KEEP_HOURS = timedelta(days=env.float("RANKWATCH_KEEP_HOURS_DAYS", 400))
 KEEP_EVENTS = timedelta(days=env.float("RANKWATCH_KEEP_EVENTS_DAYS", 90))
+_SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+KUBERNETES_URL: str = env.str("RANKWATCH_KUBERNETES_URL", "https://kubernetes.default.svc").rstrip("/")
+KUBERNETES_TOKEN_FILE = Path(env.str("RANKWATCH_KUBERNETES_TOKEN_FILE", f"{_SERVICE_ACCOUNT}/token"))
+KUBERNETES_CA_FILE = Path(env.str("RANKWATCH_KUBERNETES_CA_FILE", f"{_SERVICE_ACCOUNT}/ca.crt"))
 
 # Django
 
@@ -49,6 +53,9 @@ INSTALLED_APPS = [
     "django_htmx",
     "ninja",
     "dashboard.access",
+    "dashboard.alerts",
+    "dashboard.audit",
+    "dashboard.drains",
     "dashboard.events",
     "dashboard.fleet",
     "dashboard.incidents",
@@ -56,6 +63,8 @@ INSTALLED_APPS = [
     "dashboard.jobs",
     "dashboard.pages",
     "dashboard.progress",
+    "dashboard.rules",
+    "dashboard.silences",
     "dashboard.telemetry",
 ]
 MIDDLEWARE = [
@@ -124,7 +133,11 @@ LOGGING = {
     "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
     "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["console"], "level": "WARNING"},
-    "loggers": {"dashboard": {"level": "INFO"}, "django": {"handlers": []}},
+    "loggers": {
+        "dashboard": {"level": "INFO"},
+        "django": {"handlers": []},
+        "httpx": {"level": "WARNING"},  # it logs each URL, and a channel's is a secret
+    },
 }
 
 NINJA_PAGINATION_CLASS = "dashboard.listing.Paging"
@@ -145,6 +158,8 @@ CELERY_BEAT_SCHEDULE = {
     for task, seconds in {
         "dashboard.incidents.tasks.sweep": 2,
         "dashboard.progress.tasks.sweep": 2,
+        "dashboard.alerts.tasks.sweep": 2,
+        "dashboard.drains.tasks.sweep": 2,
         "dashboard.incidents.tasks.notice_silence": 5,
         "dashboard.telemetry.tasks.roll_up": 30,
         "dashboard.ingest.tasks.expire": 600,

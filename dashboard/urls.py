@@ -14,7 +14,10 @@ def healthz(request: HttpRequest) -> JsonResponse:
 urlpatterns = [
     path("healthz", healthz, name="healthz"),
     path("api/v1/", api.urls),
-    *(path("", include(f"dashboard.{app}.urls")) for app in ("fleet", "incidents", "jobs", "events", "access")),
+    *(
+        path("", include(f"dashboard.{app}.urls"))
+        for app in ("fleet", "incidents", "jobs", "events", "alerts", "silences", "drains", "rules", "audit", "access")
+    ),
 ]
 if settings.SIMULATED:
     urlpatterns.append(path("demo/", include("dashboard.demo.urls")))

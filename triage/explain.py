@@ -133,7 +133,8 @@ def _action(fault: Fault, lead: Observation) -> tuple[Action, str]:
         action = chosen.meaning.action
         if chosen.meaning.precedence is Precedence.SYMPTOM:
             return action, "The driver asks for it before the GPU takes new work."
-        advice = lead.meaning.advice if chosen.meaning.code == lead.meaning.code else chosen.meaning.advice
+        is_the_leads = (chosen.meaning.code, action) == (lead.meaning.code, lead.meaning.action)
+        advice = (lead if is_the_leads else chosen).meaning.advice
         return action, advice or _DEFAULT_REASONS[action]
     if lead.meaning.action.touches_hardware:
         return Action.INVESTIGATE, f"It has cleared. {lead.meaning.advice}".strip()

@@ -75,13 +75,13 @@ def with_slowdown(verdict: Verdict, slowdown: Verdict, jobs: Collection[str]) ->
     )
 
 
-def as_planned(verdict: Verdict, node: str, why: str) -> Verdict:
+def as_planned(verdict: Verdict, summary: str, reason: str) -> Verdict:
     return structs.replace(
         verdict,
         cause=Cause.PLANNED_MAINTENANCE,
         confidence=Confidence.HIGH,
         action=Action.NONE,
-        summary=f"{node} went down on an admin's order.",
-        reason=f"The scheduler's reason is “{why}”." if why else "Nothing needs doing.",
+        summary=summary,
+        reason=reason,
         culprit=Culprit(),
     )

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import chain
 
 from ahocorasick_rs import AhoCorasick
 
@@ -11,35 +12,50 @@ from triage.catalogue import Signature, signatures
 from triage.observation import Observation
 from triage.origin import captured, job_origin
 from triage.pci import slot
+from triage.site import BUILT_IN, SiteRules
 from triage.xid import KEYWORDS as XID_KEYWORDS
-from triage.xid import read_sxid, read_xid
+from triage.xid import read_sxid, read_xid, without_process_name
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
+# In these, the kernel repeats a path or a cgroup's name, which a user can make read like a driver's report.
+_QUOTES_A_USER = re.compile(
+    r"\]: (?:segfault at|unhandled) |\btraps: |\baudit(?:: |\()|oom-kill:|Memory cgroup stats for |\bprocess ['`]"
+    r"|overlayfs: |Core dump to |coredump: |fs-verity |cgroup: fork rejected"
+)
 
 
-def recognise(text: str, source: str, following: str = "") -> Observation | None:
+def recognise(text: str, source: str, following: str = "", site: SiteRules = BUILT_IN) -> Observation | None:
     """`following` holds the next lines, for the few signatures that span several.
 
     A job can print anything, so its lines are never read as the kernel's.
     """
     text, following = _COLOUR.sub("", text), _COLOUR.sub("", following)
+    catalogue = "job" if source == "job" else "node"
+    own, built_in = site.signatures.get(catalogue, ()), _candidates(catalogue, f"{text}\n")
     if source == "job":
-        return _match("job", text, following, source)
-    seen = read_xid(text) or read_sxid(text)
-    return seen.but(source=source) if seen else _match("node", text, following, source)
+        return _match(chain(own, built_in), text, following, source)
+    if _QUOTES_A_USER.search(without_process_name(text)):
+        return _match(filter(_blames_no_part, chain(own, built_in)), text, following, source)
+    if seen := _match(own, text, following, source):
+        return seen
+    seen = site.overrule(xid) if (xid := read_xid(text)) else read_sxid(text)
+    return seen.but(source=source) if seen else _match(built_in, text, following, source)
 
 
-@cache
-def all_keywords() -> dict[str, int]:
+def all_keywords(site: SiteRules = BUILT_IN) -> dict[str, int]:
     """Each word worth looking for, and how many lines its signatures may span."""
     spans = dict.fromkeys(XID_KEYWORDS, 1)
-    for signature in (*signatures("node"), *signatures("job")):
+    for signature in chain(signatures("node"), signatures("job"), *site.signatures.values()):
         spans |= {word: max(signature.lines, spans.get(word, 1)) for word in signature.keywords}
     return spans
 
 
-def _match(catalogue: str, text: str, following: str, source: str) -> Observation | None:
-    for signature in _candidates(catalogue, f"{text}\n"):
+def _blames_no_part(signature: Signature) -> bool:
+    return not (signature.meaning.cause.is_hardware or signature.meaning.action.touches_hardware)
+
+
+def _match(candidates: Iterable[Signature], text: str, following: str, source: str) -> Observation | None:
+    for signature in candidates:
         lines = [text, *following.split("\n")[: signature.lines - 1]] if following else [text]
         if (match := signature.pattern.search("\n".join(lines))) and match.start() <= len(text):
             facts = (job_origin(text[: match.start() + 2]) if source == "job" else {}) | captured(match)
@@ -65,7 +81,8 @@ def _match(catalogue: str, text: str, following: str, source: str) -> Observatio
 def _candidates(catalogue: str, text: str) -> Iterator[Signature]:
     search, owners = _index(catalogue)
     hits = search.find_matches_as_indexes(text, overlapping=True)
-    return (signatures(catalogue)[at] for at in sorted({at for word, _, _ in hits for at in owners[word]}))
+    for at in sorted({at for word, _, _ in hits for at in owners[word]}):
+        yield signatures(catalogue)[at]
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 from typing import BinaryIO, NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
@@ -11,6 +11,7 @@ from triage.accounting import is_row
 from triage.lines import all_keywords, recognise
 from triage.observation import Meaning, Observation
 from triage.origin import system_origin
+from triage.site import BUILT_IN, SiteRules
 from triage.stamps import find_stamp, find_uptime
 from triage.vocabulary import Role
 
@@ -34,8 +35,8 @@ class Scan(NamedTuple):
     skipped: list[str]
 
 
-def scan(name: str, stream: BinaryIO) -> Scan:
-    scanner = _Scanner(name)
+def scan(name: str, stream: BinaryIO, site: SiteRules = BUILT_IN) -> Scan:
+    scanner = _Scanner(name, site)
     for chunk, beyond, is_last in _chunks(stream):
         scanner.read(chunk, beyond, is_last)
     return scanner.finish()
@@ -53,23 +54,23 @@ def _chunks(stream: BinaryIO) -> Iterator[tuple[bytes, bytes, bool]]:
         yield chunk, held[:REACH], not held
 
 
-@cache
-def _search() -> tuple[BytesAhoCorasick, list[int]]:
-    words = all_keywords()
+@lru_cache(4)
+def _search(site: SiteRules) -> tuple[BytesAhoCorasick, list[int]]:
+    words = all_keywords(site)
     return BytesAhoCorasick([word.encode() for word in words], implementation=Implementation.DFA), list(words.values())
 
 
 class _Scanner:
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, site: SiteRules) -> None:
+        self._name, self._site = name, site
         self._folded: dict[tuple[object, ...], Observation] = {}
-        self._allowed = [ALLOWANCE] * len(_search()[1])
+        self._allowed = [ALLOWANCE] * len(_search(site)[1])
         self._lines_before = self._passed_over = 0
         self._edges: list[Observation] = []
         self._is_dated = False
 
     def read(self, chunk: bytes, beyond: bytes, is_last: bool) -> None:
-        search, spans = _search()
+        search, spans = _search(self._site)
         allowed = self._allowed = [
             ALLOWANCE if is_last else min(left + ALLOWANCE_A_CHUNK, ALLOWANCE) for left in self._allowed
         ]
@@ -89,7 +90,7 @@ class _Scanner:
             line, counted_to = line + chunk.count(b"\n", counted_to, start), start
             following = _text((chunk[end : end + REACH] + beyond)[:REACH]).replace("\r", "")[1:] if span > 1 else ""
             text = _text(chunk[start:end])
-            if seen := _observe(text, following):
+            if seen := _observe(text, following, self._site):
                 self._keep(_dated(seen, _dmesg_minute(chunk, start) if _DMESG_DELTA.match(text) else text), line)
         first_line, self._lines_before = self._lines_before + 1, line - 1 + chunk.count(b"\n", counted_to)
         if not self._edges:
@@ -152,13 +153,13 @@ def _dmesg_minute(chunk: bytes, before: int) -> str:
     return "".join(map(_text, _DMESG_MINUTE.findall(chunk, max(0, before - 4 * REACH), before)[-1:]))
 
 
-def _observe(text: str, following: str) -> Observation | None:
+def _observe(text: str, following: str, site: SiteRules) -> Observation | None:
     origin = system_origin(text)
-    if "[rank" not in text and (seen := recognise(text, "kernel", following)):
+    if "[rank" not in text and (seen := recognise(text, "kernel", following, site)):
         return seen.but(node=origin.get("node", ""))
     if _SYSTEM_PROGRAMS.match(program := origin.get("program", "")) or (not program and find_uptime(text) is not None):
         return None
-    seen = recognise(text, "job", following)
+    seen = recognise(text, "job", following, site)
     # A controller or a kubelet writes about other nodes than its own.
     return seen.but(node=seen.node or origin["node"]) if seen and origin and "ctld" not in program else seen
 

@@ -52,6 +52,12 @@ class Cause(StrEnum):
         return self.family == "software" and self is not Cause.SOFTWARE_ENVIRONMENT
 
     @property
+    def is_hardware(self) -> bool:
+        """A part is broken. A node that crashed or vanished does not show that."""
+        unproven = (Cause.NETWORK_CONFIG, Cause.HOST_MAINTENANCE, Cause.HOST_KERNEL, Cause.HOST_LOST)
+        return self.family in ("gpu", "host", "network") and self not in unproven
+
+    @property
     def label(self) -> str:
         return _CAUSE_LABELS[self]
 

@@ -42,7 +42,7 @@ RECOVERY_ACTIONS = {
 
 def read_xid(text: str) -> Observation | None:
     if match := _XID.search(text):
-        words = _PROCESS_NAME.sub("", text[match.end() :], count=1)
+        words = without_process_name(text[match.end() :])
         pid = int(match["pid"]) if match["pid"] else None
         facts = {name: found[1] for name, pattern in _FACTS.items() if (found := pattern.search(text))}
         seen = Observation(meaning=_xid(int(match["code"])), text=text, pci=slot(match["pci"]), pid=pid, facts=facts)
@@ -50,6 +50,10 @@ def read_xid(text: str) -> Observation | None:
     if match := _FROM_NVML.match(text):
         return _by_its_words(Observation(meaning=_xid(int(match["code"])), text=text), "")
     return None
+
+
+def without_process_name(text: str) -> str:
+    return _PROCESS_NAME.sub("", text, count=1)
 
 
 def read_sxid(text: str) -> Observation | None:

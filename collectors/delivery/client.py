@@ -13,7 +13,7 @@ from collectors import __version__
 from collectors.errors import SetupError
 
 TIMEOUT_S = 15
-MAX_REPLY_BYTES = 65_536
+MAX_REPLY_BYTES = 2**20
 LONGEST_RETRY_AFTER_S = 600
 
 
@@ -50,15 +50,17 @@ class Client:
 
     def post(self, route: str, token: str, content_type: str, body: bytes) -> Reply:
         """Every route that the agent posts to takes a repeat without harm."""
-        headers = {
-            "Authorization": f"Bearer {token}",
-            "Content-Type": content_type,
-            "User-Agent": f"rankwatch-agent/{__version__}",
-        }
+        return self._request("POST", route, token, body, {"Content-Type": content_type})
+
+    def get(self, route: str, token: str) -> Reply:
+        return self._request("GET", route, token, None, {})
+
+    def _request(self, method: str, route: str, token: str, body: bytes | None, headers: dict[str, str]) -> Reply:
+        headers = headers | {"Authorization": f"Bearer {token}", "User-Agent": f"rankwatch-agent/{__version__}"}
         while True:
             reused = self._connection.sock is not None
             try:
-                self._connection.request("POST", self._prefix + route, body, headers)
+                self._connection.request(method, self._prefix + route, body, headers)
                 return self._reply()
             except (OSError, http.client.HTTPException) as error:
                 self._connection.close()
@@ -81,7 +83,7 @@ class Client:
         detail = str(fields.get("detail", f"{response.reason}."))
         if location := response.getheader("Location"):
             detail = f"It redirects to {location}, and the agent follows no redirect. Correct --server."
-        return Reply(response.status, fields, detail, _seconds(response.getheader("Retry-After", "")))
+        return Reply(response.status, fields, detail, retry_after_s(response.getheader("Retry-After", "")))
 
 
 def _tls(ca_file: Path | None) -> ssl.SSLContext:
@@ -91,7 +93,7 @@ def _tls(ca_file: Path | None) -> ssl.SSLContext:
         raise SetupError(f"Cannot load --ca-file {ca_file}: {error}. It must hold certificates in PEM.") from None
 
 
-def _seconds(retry_after: str) -> float:
+def retry_after_s(retry_after: str) -> float:
     if retry_after.isdecimal():
         return min(float(retry_after), LONGEST_RETRY_AFTER_S)
     date = parsedate_tz(retry_after)

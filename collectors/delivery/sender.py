@@ -35,7 +35,7 @@ class Sender(threading.Thread):
         super().__init__(name="sender", daemon=True)
         self.interval_s = DEFAULT_INTERVAL_S
         self.on_new_interval: Callable[[], None] = lambda: None
-        self.on_reply: Callable[[dict[str, Any]], None] = lambda _: None
+        self.hear_replies: list[Callable[[dict[str, Any]], None]] = []
         self._spool = spool
         self._client = client
         self._credentials = credentials
@@ -100,7 +100,8 @@ class Sender(threading.Thread):
         if self._complaints:
             self._complaints.clear()
             log.info("The server takes batches again")
-        self.on_reply(reply.fields)
+        for hear in self.hear_replies:
+            hear(reply.fields)
         asked = reply.fields.get("interval_s")
         if isinstance(asked, int | float) and asked > 0 and asked != self.interval_s:
             self.interval_s = min(max(asked, SHORTEST_INTERVAL_S), LONGEST_INTERVAL_S)

@@ -18,7 +18,8 @@ class Role(models.TextChoices):
 
     def grants(self, needed: "Role") -> bool:
         """People's roles nest, and an admin may do anything. A machine's role grants only itself."""
-        return self in (needed, Role.ADMIN) or (self, needed) == (Role.OPERATOR, Role.VIEWER)
+        lesser = {Role.OPERATOR: (Role.VIEWER, Role.JOB), Role.VIEWER: (Role.JOB,)}
+        return self in (needed, Role.ADMIN) or needed in lesser.get(self, ())
 
 
 PEOPLES_ROLES = [Role.VIEWER, Role.OPERATOR, Role.ADMIN]

@@ -7,11 +7,13 @@ from dashboard.cli.access import token, user
 from dashboard.cli.demo import demo
 from dashboard.cli.diagnose import diagnose
 from dashboard.cli.imports import imports
+from dashboard.cli.rules import rules
 from dashboard.cli.serve import serve
 
 
 @click.group(
-    context_settings={"help_option_names": ["-h", "--help"]}, commands=[demo, diagnose, imports, serve, token, user]
+    context_settings={"help_option_names": ["-h", "--help"]},
+    commands=[demo, diagnose, imports, rules, serve, token, user],
 )
 @click.version_option(__version__, prog_name="rankwatch")
 def main() -> None:
@@ -29,4 +31,7 @@ class _NodeCommand(click.Command):
 
 main.add_command(_NodeCommand("agent", help="Watch this node, and report to a server."))
 main.add_command(_NodeCommand("run", help="Run a training command with the probe in each rank."))
-main.add_command(_NodeCommand("slurm", help="Tell a server about Slurm's jobs and drains."))
+main.add_command(_NodeCommand("slurm", help="Link a server to Slurm, for its jobs and for drains."))
+main.add_command(_NodeCommand("exclude", help="Print the nodes that a job should avoid."))
+main.add_command(_NodeCommand("should-requeue", help="Say whether a failed job is worth another try."))
+main.add_command(_NodeCommand("check-node", help="Fail if this node is known to be unfit, as a prolog."))

@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 
 import click
 
+from dashboard.cli.rules import RULES_FILE, valid_text
+
 _MOST_PROCESSES = 8
 _QUIET_S = 1.0  # work that is over by then shows no progress
 
@@ -15,7 +17,8 @@ _QUIET_S = 1.0  # work that is over by then shows no progress
 @click.command()
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON, and nothing else.")
-def diagnose(paths: tuple[str, ...], as_json: bool) -> None:
+@click.option("--rules", type=RULES_FILE, callback=valid_text, help="The site's own signatures and Xids, in TOML.")
+def diagnose(paths: tuple[str, ...], as_json: bool, rules: str) -> None:
     """Name the cause and the culprit from collected files.
 
     Each PATH is a file, a folder, an archive, or - for standard input. Kernel logs, job output, flight-recorder dumps,
@@ -30,7 +33,9 @@ def diagnose(paths: tuple[str, ...], as_json: bool) -> None:
     cores = min(os.cpu_count() or 1, _MOST_PROCESSES)
     try:
         with _progress_bar() as progress:
-            verdict = triage.diagnose(*paths, progress=progress if sys.stderr.isatty() else None, processes=cores)
+            verdict = triage.diagnose(
+                *paths, progress=progress if sys.stderr.isatty() else None, processes=cores, rules=rules
+            )
     except triage.UnusableInput as error:
         from dashboard.cli.report import plain
 

@@ -1,4 +1,4 @@
-"""The health of nodes and GPUs. It is never stored, but derived in four queries for any size of fleet."""
+"""The health of nodes and GPUs. It is never stored, but derived in five queries for any size of fleet."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,11 +6,12 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from collectors.signals import HOST
+from dashboard.drains.models import OUT_OF_SERVICE, Drain
 from dashboard.fleet.latest import Latest
-from dashboard.fleet.models import Drain, Gpu, Node
+from dashboard.fleet.models import Downtime, Gpu, Node
 from dashboard.incidents.models import Incident, NodeFault
 from triage.lifecycle import Severity
 from triage.vocabulary import Action, Cause, Confidence
@@ -62,7 +63,10 @@ def survey(nodes: QuerySet[Node], now: datetime) -> list[NodeHealth]:
     for node_id, *gpu in Gpu.objects.filter(node__in=ids).values_list("node", "uuid", "pci", "index", "model"):
         gpus[node_id].append(gpu)
     blame = _blame()
-    drains = Drain.objects.filter(until=None, planned=True).values_list("node_name", "reason")
+    drains = [
+        *Drain.objects.filter(state__in=OUT_OF_SERVICE).values_list("node__name", "why"),
+        *Downtime.objects.filter(until=None, planned=True).values_list("node_name", "reason"),
+    ]
     drained = {
         name: [_Blame(Health.DRAINED, f"Out of service: {why or 'no reason given'}", None)] for name, why in drains
     }
@@ -75,12 +79,16 @@ def worst(states: Iterable[Health]) -> Health:
 
 def _blame() -> dict[int, list[_Blame]]:
     """A node that cannot be heard is unknown, not broken, so a lost node marks nothing."""
-    incidents = Incident.objects.unresolved().exclude(severity=Severity.INFO).exclude(cause=Cause.HOST_LOST)
+    broke_in_a_silence = Q(planned=True, cause__in=[cause for cause in Cause if cause.is_hardware])
+    incidents = Incident.objects.unresolved().filter(~Q(severity=Severity.INFO) | broke_in_a_silence)
+    incidents = incidents.exclude(cause=Cause.HOST_LOST)
     incidents = incidents.exclude(
         cause__startswith="unknown.", faults=None, slowdowns=None
     )  # where a job failed, not why
     blame = defaultdict(list)
-    rows = incidents.annotate(witnessed=Exists(NodeFault.objects.filter(incident=OuterRef("pk"))))
+    rows = incidents.annotate(
+        witnessed=Exists(NodeFault.objects.filter(incident=OuterRef("pk"))) | Q(correction__isnull=False)
+    )
     for node_id, action, confidence, witnessed, summary, gpu in rows.values_list(
         "nodes", "action", "confidence", "witnessed", "summary", "gpus__uuid"
     ):

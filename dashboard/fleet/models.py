@@ -32,7 +32,7 @@ class SiteLabels(models.Model):
         return f"labels of {self.node_name}"
 
 
-class Drain(models.Model):
+class Downtime(models.Model):
     """A time in which the scheduler kept work off a node. By name, since the node may not have enrolled."""
 
     node_name = models.CharField(max_length=256, db_index=True)

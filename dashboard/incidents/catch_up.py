@@ -6,6 +6,7 @@ from datetime import datetime
 from dashboard.incidents.job_triage import triage_job
 from dashboard.incidents.models import JobTriageRequest, TriageRequest
 from dashboard.incidents.node_triage import triage_node
+from dashboard.incidents.revise import review_due
 from dashboard.progress.watching import due_attempts, watch_attempt
 
 
@@ -17,3 +18,4 @@ def triage_everything(now: datetime, node_ids: Iterable[int] | None = None) -> N
         watch_attempt(attempt_id, report_ids, now)
     for job_id in set(JobTriageRequest.objects.values_list("job", flat=True)):
         triage_job(job_id, now)
+    review_due(now)

@@ -16,16 +16,31 @@ from triage.correlate import BURST_S, excuse_unused_links
 from triage.fault import REPORTING_LAG_S
 from triage.lines import recognise
 from triage.observation import Observation
+from triage.site import SiteRules
 from triage.vocabulary import Role
 
 EVENTS_A_PASS = 2_000
 
 
+def observation_of(event: Event, node: Node, site: SiteRules) -> Observation | None:
+    stored = msgspec.convert(event.finding, Observation) if event.finding else None
+    seen = stored or recognise(event.text, event.source, site=site)
+    return seen and seen.but(
+        node=node.name,
+        boot=event.boot_id,
+        time=event.time.timestamp(),
+        until=seconds(event.until) or 0,
+        count=event.count,
+        trusted=seen.trusted and event.trusted,
+        gpu=seen.gpu or (event.gpu.uuid if event.gpu else ""),
+    )
+
+
 class Evidence:
     """A node's untriaged events, with the earlier ones that they may give a meaning to."""
 
-    def __init__(self, node: Node, slots: Slots) -> None:
-        self._node, self._slots = node, slots
+    def __init__(self, node: Node, slots: Slots, site: SiteRules) -> None:
+        self._node, self._slots, self._site = node, slots, site
         self._all = node.events.select_related("gpu")
         self._new = list(self._all.filter(triaged=False).order_by("id")[:EVENTS_A_PASS])
         self._of_jobs = self._read(event for event in self._new if event.source == "job")
@@ -71,19 +86,8 @@ class Evidence:
         self._node.events.filter(triaged=False, pk__in=[event.pk for event in self._new]).update(triaged=True)
 
     def _read(self, events: Iterable[Event]) -> list[tuple[Event, Observation]]:
-        return [(event, self._slots.locate(seen)) for event in events if (seen := self._observation(event))]
-
-    def _observation(self, event: Event) -> Observation | None:
-        seen = msgspec.convert(event.finding, Observation) if event.finding else recognise(event.text, event.source)
-        return seen and seen.but(
-            node=self._node.name,
-            boot=event.boot_id,
-            time=event.time.timestamp(),
-            until=seconds(event.until) or 0,
-            count=event.count,
-            trusted=seen.trusted and event.trusted,
-            gpu=seen.gpu or (event.gpu.uuid if event.gpu else ""),
-        )
+        read = ((event, observation_of(event, self._node, self._site)) for event in events)
+        return [(event, self._slots.locate(seen)) for event, seen in read if seen]
 
     def _loose_around(self, causes: list[Event]) -> QuerySet[Event]:
         """Consequences and recoveries that arrived before their cause did."""

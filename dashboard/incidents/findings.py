@@ -14,6 +14,7 @@ from dashboard.telemetry.models import RawBlock
 from dashboard.telemetry.read import Devices, readings_with_baseline
 from triage.observation import Observation
 from triage.readings import HINDSIGHT_S, LOOKBACK_S, READ_SIGNALS, observe
+from triage.site import SiteRules
 
 _BLOCKS_A_PASS = 400
 _EARLIER_FINDINGS = 500
@@ -42,7 +43,7 @@ def load_stretch(node: Node, requests: Sequence[TriageRequest]) -> Stretch | Non
     return Stretch(since, until, devices, cut is not None)
 
 
-def record_findings(node: Node, stretch: Stretch, now: datetime) -> bool:
+def record_findings(node: Node, stretch: Stretch, site: SiteRules, now: datetime) -> bool:
     """Return whether something is still undecided."""
     findings = node.events.filter(source="readings", finding__isnull=False).values_list("finding", flat=True)
     start = stretch.since - timedelta(seconds=LOOKBACK_S)
@@ -58,7 +59,7 @@ def record_findings(node: Node, stretch: Stretch, now: datetime) -> bool:
     booted_at = next((started for started, _ in boots if started <= stretch.until), None)
 
     found = observe(
-        stretch.devices, stretch.since.timestamp(), msgspec.convert(stored, list[Observation]), seconds(booted_at)
+        stretch.devices, stretch.since.timestamp(), msgspec.convert(stored, list[Observation]), seconds(booted_at), site
     )
     Event.objects.bulk_create(
         Event(

@@ -11,13 +11,14 @@ from django.db.models import Q, QuerySet
 
 from dashboard.clock import seconds
 from dashboard.events.models import Event
-from dashboard.fleet.models import Drain
+from dashboard.fleet.models import Downtime
 from dashboard.jobs.models import Allocation, Attempt, Job
 from dashboard.progress.models import Watch
 from triage.catalogue import meanings
 from triage.judge.hosts import short
 from triage.lifecycle import JOB_NOTICES_S
 from triage.observation import Observation
+from triage.site import SiteRules
 from triage.text import scan
 
 MOST_LINES = 200_000  # the newest
@@ -59,7 +60,7 @@ def lines_of(job: Job, episode: Episode) -> QuerySet[Event]:
     return job.events.filter(episode.holds("time"), source="job")
 
 
-def observe_job(job: Job, episode: Episode) -> list[Observation]:
+def observe_job(job: Job, episode: Episode, site: SiteRules) -> list[Observation]:
     newest = lines_of(job, episode).values_list("shared", "node__name", "time", "id", "count", "text")[:MOST_LINES]
     rows = sorted(("" if shared else node, time, pk, count, text) for shared, node, time, pk, count, text in newest)
     by_node = {node: list(lines) for node, lines in groupby(rows, lambda line: line[0])}
@@ -71,7 +72,7 @@ def observe_job(job: Job, episode: Episode) -> list[Observation]:
     send_their_own = is_told or len(by_node) > 1 or {seen.node for seen in found} <= by_node.keys()
     for node, lines in by_node.items():
         found += [_identity(node, f"{node}/job")] if node and send_their_own else []
-        found += _read(f"{node}/job" if node and send_their_own else "job", lines)
+        found += _read(f"{node}/job" if node and send_their_own else "job", lines, site)
     found = _by_the_schedulers_names(found, {rank: node for node, rank, *_ in held if rank is not None})
     return found + ([*_watched(attempt, episode), *_ending(attempt)] if attempt else [])
 
@@ -98,7 +99,7 @@ def _ending(attempt: Attempt) -> list[Observation]:
     if not attempt.ended_at or attempt.state not in _ENDINGS:
         return []
     said = [(_ENDINGS[attempt.state], f"The scheduler's record: {attempt.state}", "")]
-    orders = Drain.objects.filter(
+    orders = Downtime.objects.filter(
         node_name__in=attempt.allocations.values("node__name"),
         planned=True,
         since__lte=attempt.ended_at + _ORDER_LAG,
@@ -130,10 +131,10 @@ def _identity(node: str, file: str, rank: int | None = None, pci: str | None = N
     )
 
 
-def _read(file: str, events: list[tuple[str, datetime, int, int, str]]) -> Iterator[Observation]:
+def _read(file: str, events: list[tuple[str, datetime, int, int, str]], site: SiteRules) -> Iterator[Observation]:
     of_line = [(time, count) for _, time, _, count, text in events for _ in range(text.count("\n") + 1)]
     text = "\n".join(text for *_, text in events)
-    for seen in scan(file, io.BytesIO(text.encode())).observations:
+    for seen in scan(file, io.BytesIO(text.encode()), site).observations:
         if seen.source == "job" and seen.line:  # whatever else a job prints, it is not the kernel
             time, count = of_line[seen.line - 1]
             facts = {name: value for name, value in seen.facts.items() if name not in ("zoneless", "yearless")}

@@ -15,6 +15,7 @@ from dashboard.incidents.models import RECHECK, Incident, JobFailure, JobTriageR
 from dashboard.incidents.revise import merge, new_incident, revise
 from dashboard.incidents.turn import take_turn
 from dashboard.jobs.models import FINAL_STATES, Job
+from dashboard.rules.models import site_rules
 from triage.judge import weigh
 from triage.judge.hosts import short
 from triage.lifecycle import HISTORIC, HISTORY_S, JOB_NOTICES_S, Resolution, job_resolution
@@ -55,7 +56,7 @@ def triage_job(job_id: int, now: datetime) -> None:
 
 
 def _judge(job: Job, episode: Episode) -> _Finding | None:
-    observations = observe_job(job, episode)
+    observations = observe_job(job, episode, site_rules())
     if not (times := [seen.time for seen in observations if seen.meaning.role is not Role.NOISE]):
         return None
     names = {name for seen in observations for name in (seen.node, seen.facts.get("peer")) if name}

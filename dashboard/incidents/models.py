@@ -13,6 +13,7 @@ from triage.fault import Fault
 from triage.lifecycle import Resolution
 from triage.observation import Observation
 from triage.verdict import Verdict
+from triage.vocabulary import Action
 
 RECHECK = timedelta(seconds=15)  # how often triage looks at what is not over
 
@@ -38,6 +39,10 @@ class IncidentQuerySet(models.QuerySet["Incident"]):
     def unresolved(self) -> "IncidentQuerySet":
         return self.filter(status__in=UNRESOLVED)
 
+    def calling_for_repair(self) -> "IncidentQuerySet":
+        repairs = [action for action in Action if action.touches_hardware]
+        return self.unresolved().filter(action__in=repairs, backfilled=False)
+
 
 class Incident(models.Model):
     kind = models.CharField(max_length=16, choices=Kind.choices)
@@ -45,15 +50,19 @@ class Incident(models.Model):
     severity = models.CharField(max_length=16)
     backfilled = models.BooleanField(default=False, help_text="From before the node enrolled: history, not an alarm")
     uploaded = models.BooleanField(default=False, help_text="A verdict on files, which tell nothing of how it ended")
+    planned = models.BooleanField(default=False, help_text="It began in a silence, and has not outlasted it")
     merged_into = models.ForeignKey("self", models.PROTECT, null=True, related_name="absorbed")
 
     started_at = models.DateTimeField(db_index=True)
     last_evidence_at = models.DateTimeField()
     opened_at = models.DateTimeField(default=timezone.now)
     resolved_at = models.DateTimeField(null=True)
+    review_at = models.DateTimeField(null=True, db_index=True, help_text="When to revise it, with no new evidence")
 
     # The verdict holds its own copy of the evidence, which therefore outlives the events. The rest is for queries.
     verdict_json = models.JSONField(default=dict)
+    correction = models.JSONField(null=True, help_text="An operator's, which the verdict includes")
+    uncorrected_json = models.JSONField(null=True, help_text="The rules' own verdict, where there is a correction")
     cause = models.CharField(max_length=32)
     confidence = models.CharField(max_length=16)
     action = models.CharField(max_length=32)
@@ -75,6 +84,10 @@ class Incident(models.Model):
     @property
     def verdict(self) -> Verdict:
         return msgspec.convert(self.verdict_json, Verdict)
+
+    @property
+    def rules_verdict(self) -> Verdict:
+        return msgspec.convert(self.uncorrected_json or self.verdict_json, Verdict)
 
     @property
     def is_unresolved(self) -> bool:
@@ -103,6 +116,8 @@ class Change(models.Model):
         RESOLVED = "resolved"
         REOPENED = "reopened"
         MERGED = "merged"
+        NOTED = "noted"
+        CORRECTED = "corrected"
 
     incident = models.ForeignKey(Incident, models.CASCADE, related_name="changes")
     time = models.DateTimeField()

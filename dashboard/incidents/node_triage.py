@@ -13,6 +13,8 @@ from dashboard.incidents.evidence import Evidence
 from dashboard.incidents.faults import update_faults
 from dashboard.incidents.findings import load_stretch, record_findings
 from dashboard.incidents.models import RECHECK, JobFailure, JobTriageRequest, NodeFault, TriageRequest
+from dashboard.incidents.relapses import escalated
+from dashboard.rules.models import site_rules
 from triage.lifecycle import JOB_NOTICES_S
 
 
@@ -27,16 +29,16 @@ def triage_node(node_id: int, now: datetime) -> Sequel:
     if not (requests := list(TriageRequest.objects.filter(node=node_id))):
         return Sequel()
     # Blocks are opened before the transaction, which on SQLite holds up ingest.
-    nodes = Node.objects.select_related("state")
+    nodes, site = Node.objects.select_related("state"), site_rules()
     stretch = load_stretch(nodes.get(pk=node_id), requests)
     with transaction.atomic():
         node = nodes.select_for_update(of=["self"], no_key=True).get(pk=node_id)  # leaves ingest free to add its rows
         if not TriageRequest.objects.filter(pk__in=[request.pk for request in requests]).delete()[0]:
             return Sequel()
-        undecided = stretch is not None and record_findings(node, stretch, now)
+        undecided = stretch is not None and record_findings(node, stretch, site, now)
         slots = Slots(node)
-        evidence = Evidence(node, slots)
-        homes = update_faults(node, slots, evidence.observations, now)
+        evidence = Evidence(node, slots, site)
+        homes = update_faults(node, slots, escalated(node, evidence.observations, site), now)
         evidence.file([home.incident_id if home else None for home in homes])
         news = evidence.job_news | _failures_near({home for home in homes if home})
         JobTriageRequest.objects.bulk_create(JobTriageRequest(job_id=job, about=time, due_at=now) for job, time in news)

@@ -5,16 +5,21 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 import msgspec
-from django.conf import settings
+from django.db import transaction
 from django.db.models import Q
 
-from dashboard.fleet.models import Drain, Gpu, Node
+from dashboard.alerts.telling import tell
+from dashboard.fleet.models import Gpu, Node
+from dashboard.incidents.follow_up import follow_up
 from dashboard.incidents.models import Change, Incident, JobFailure, Kind, NodeFault, Share, Status
+from dashboard.incidents.planned import in_silence, outlasts, silence_around, with_orders
+from dashboard.incidents.turn import take_turn
 from dashboard.jobs.models import Allocation
+from triage.correction import Correction, corrected
 from triage.explain import explain
-from triage.impact import as_planned, on_shared_part, shared_part, with_jobs, with_slowdown
+from triage.impact import on_shared_part, shared_part, with_jobs, with_slowdown
 from triage.judge.node_faults import deepest
-from triage.lifecycle import severity
+from triage.lifecycle import Severity, severity
 from triage.verdict import Verdict
 from triage.vocabulary import Cause
 
@@ -29,12 +34,22 @@ def new_incident(now: datetime) -> Incident:
     return Incident.objects.create(opened_at=now, started_at=now, last_evidence_at=now)
 
 
-def revise(incident: Incident, now: datetime) -> None:
+def revise(incident: Incident, now: datetime, by_hand: bool = False) -> None:
+    """A change `by_hand` has a record of its own."""
     faults = list(incident.faults.select_related("node").order_by("started_at", "pk"))
     failures = list(incident.failures.select_related("job").order_by("started_at", "pk"))
     slowdowns = list(incident.slowdowns.select_related("attempt__job").order_by("-last_at"))
     shares: list[Share] = [*faults, *failures, *slowdowns]
+    incident.started_at = min(share.started_at for share in shares)
+    incident.last_evidence_at = max(share.last_at for share in shares)
+    incident.backfilled = all(share.historic for share in shares)
+
     verdict, shared = _verdict(faults, failures) if faults or failures else (slowdowns[0].verdict, False)
+    silence = silence_around(incident, verdict)
+    incident.planned = bool(
+        silence and (now < silence.ends_at or not outlasts(incident, verdict, faults, silence.ends_at))
+    )
+    verdict = in_silence(verdict, silence) if silence and incident.planned else verdict
     held = [one for fault in faults[:_NODES_CITED] for one in _allocations_hit(fault, verdict)]
     jobs = {one.attempt.job for one in held} | {failure.job for failure in failures}
     ranks = {one.rank for one in held if one.rank is not None and verdict.culprit.gpus}
@@ -46,47 +61,65 @@ def revise(incident: Incident, now: datetime) -> None:
     told, culprit = (incident.summary, incident.action), incident.verdict_json.get("culprit")
     unhurt = Kind.INTERRUPTION if verdict.cause.is_the_jobs_own else Kind.FAULT
     incident.kind = Kind.INTERRUPTION if jobs else Kind.SLOWDOWN if slowed else unhurt
-    incident.severity = severity(verdict, stopped_a_job=bool(jobs))
-    incident.started_at = min(share.started_at for share in shares)
-    incident.last_evidence_at = max(share.last_at for share in shares)
-    incident.backfilled = all(share.historic for share in shares)
-    set_verdict(incident, verdict)
-    if told != (incident.summary, incident.action):
+    verdict = set_verdict(incident, verdict)
+    if told != (incident.summary, incident.action) and not by_hand:
         incident.record(Change.What.REVISED if culprit else Change.What.OPENED, incident.summary, time=now)
         logger.info("Incident %s: %s", incident.pk, incident.summary)
-    _follow_ending(incident, [*_deciding(faults, failures), *slowdowns], now)
+    # The rules cannot tell when a fault that they did not see is over.
+    if not (incident.correction and verdict.action.touches_hardware and incident.is_unresolved):
+        _follow_ending(incident, [*_deciding(faults, failures), *slowdowns], now)
     incident.save()
     incident.jobs.set(jobs | slowed)
-    if culprit != incident.verdict_json["culprit"] or shared:
+    shared = shared and not incident.correction and not verdict.culprit.nodes and bool(verdict.culprit.parts)
+    if culprit != incident.verdict_json["culprit"] or shared or by_hand:
         marked = [fault.node for fault in faults if fault.cause != Cause.DEPENDENCY_STORAGE] if shared else None
         incident.nodes.set(Node.objects.filter(name__in=verdict.culprit.nodes) if marked is None else marked)
         incident.gpus.set(Gpu.objects.filter(_named(verdict)))
+    follow_up(incident, now)
 
 
-def set_verdict(incident: Incident, verdict: Verdict) -> None:
+def set_verdict(incident: Incident, by_the_rules: Verdict) -> Verdict:
+    """Return the verdict that stands, which is the operator's where there is one."""
+    verdict, incident.uncorrected_json = by_the_rules, None
+    if incident.correction:
+        verdict = corrected(by_the_rules, msgspec.convert(incident.correction, Correction))
+        incident.uncorrected_json = msgspec.to_builtins(by_the_rules)
     incident.verdict_json = msgspec.json.decode(msgspec.json.encode(verdict))  # with lists, as it will be read back
     incident.cause, incident.confidence = verdict.cause, verdict.confidence
     incident.action, incident.summary = verdict.action, verdict.summary
+    incident.severity = Severity.INFO if incident.planned else severity(verdict, incident.kind == Kind.INTERRUPTION)
+    return verdict
 
 
 def merge(incidents: Iterable[Incident], now: datetime) -> Incident:
     """Return the survivor: the oldest that is still open. The others stay, so that links to them still work."""
     survivor, *others = sorted(set(incidents), key=lambda one: (not one.is_unresolved, one.pk))
     for incident in others:
-        for related in (incident.faults, incident.failures, incident.slowdowns, incident.events):
+        for related in (incident.faults, incident.failures, incident.slowdowns, incident.events, incident.drains):
             related.update(incident=survivor)
         incident.absorbed.update(merged_into=survivor)
-        Incident.objects.filter(pk=incident.pk).update(status=Status.MERGED, merged_into=survivor)
+        survivor.correction = survivor.correction or incident.correction
+        incident.status, incident.merged_into, incident.review_at = Status.MERGED, survivor, None
+        incident.save(update_fields=["status", "merged_into", "review_at"])
         incident.record(Change.What.MERGED, f"It proved to be part of incident {survivor.pk}.", time=now)
+        tell(incident, is_quiet=True, now=now)
     return survivor
+
+
+def review_due(now: datetime) -> None:
+    for pk in Incident.objects.filter(review_at__lte=now).values_list("pk", flat=True):
+        with transaction.atomic():
+            take_turn()
+            if incident := Incident.objects.filter(pk=pk, review_at__lte=now).first():
+                revise(incident, now)
 
 
 def _verdict(faults: Sequence[NodeFault], failures: Sequence[JobFailure]) -> tuple[Verdict, bool]:
     """A job's verdict has weighed the faults too. Also say whether they lie in a part that their nodes share."""
     root = deepest([row.fault for row in faults]) if faults else None
     verdict = failures[0].verdict if failures or root is None else explain(root)
-    if root and verdict.cause is Cause.HOST_LOST and (drain := _ordered(faults, bool(failures))):
-        return as_planned(verdict, drain.node_name, drain.reason), False
+    if (ordered := with_orders(verdict, faults, bool(failures))) is not verdict:
+        return ordered, False
     if root is None or not (part := shared_part([(row.fault.lead, row.node.labels) for row in faults])):
         return verdict, False
     cited = [
@@ -97,18 +130,6 @@ def _verdict(faults: Sequence[NodeFault], failures: Sequence[JobFailure]) -> tup
     ]
     verdict = msgspec.structs.replace(verdict, evidence=(*verdict.evidence, *cited))
     return on_shared_part(verdict, root.lead, part, len({row.node_id for row in faults})), True
-
-
-def _ordered(faults: Sequence[NodeFault], stopped_a_job: bool) -> Drain | None:
-    """The admin's order under which the nodes went away. A mere drain does not explain the loss of a busy node."""
-    orders = Drain.objects.filter(planned=True).exclude(state="drain" if stopped_a_job else "")
-    found = [
-        orders.filter(node_name=row.node.name, since__lte=row.started_at + settings.SILENT_AFTER)
-        .exclude(until__lt=row.started_at)
-        .first()
-        for row in faults[:_NODES_CITED]
-    ]
-    return found[0] if all(found) else None
 
 
 def _named(verdict: Verdict) -> Q:

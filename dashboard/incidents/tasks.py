@@ -11,7 +11,8 @@ from dashboard.celery import app
 from dashboard.incidents.job_triage import triage_job
 from dashboard.incidents.models import JobTriageRequest, TriageRequest
 from dashboard.incidents.node_triage import triage_node
-from dashboard.incidents.silence import notice_silent_nodes
+from dashboard.incidents.revise import review_due
+from dashboard.incidents.unheard import notice_silent_nodes
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ def job(job_id: int) -> None:
 @app.task
 def sweep() -> None:
     ring(_lease(TriageRequest.objects.all(), "node"), _lease(JobTriageRequest.objects.all(), "job"))
+    review_due(timezone.now())
 
 
 def _lease(requests: QuerySet[Any], subject: str) -> set[int]:

@@ -17,7 +17,7 @@ from django.utils import timezone
 
 from dashboard.incidents.models import Change, Incident, Kind, Status
 from dashboard.incidents.revise import set_verdict
-from triage.lifecycle import severity
+from dashboard.rules.models import site_text
 from triage.verdict import Verdict
 from triage.vocabulary import Cause, Role
 
@@ -41,8 +41,8 @@ def diagnose_upload(files: Sequence[File[bytes]]) -> Verdict:
         with tempfile.TemporaryDirectory(prefix="rankwatch-upload-") as folder:
             for file in files:
                 _store(file, Path(folder))
-            command = [sys.executable, "-m", "dashboard", "diagnose", "--json", folder]
-            done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT_S)
+            command = [sys.executable, "-m", "dashboard", "diagnose", "--json", "--rules", "-", folder]
+            done = subprocess.run(command, input=site_text().encode(), capture_output=True, timeout=TIME_LIMIT_S)
     except subprocess.TimeoutExpired:
         raise NoVerdict(f"There was no verdict after {TIME_LIMIT_S} s. `rankwatch diagnose` has no limit.") from None
     except OSError as error:
@@ -64,13 +64,11 @@ def save_as_history(verdict: Verdict, names: Sequence[str], who: str) -> Inciden
     times = [(datetime.fromisoformat(one.time), one.role) for one in verdict.evidence if one.time]
     began = min([time for time, role in times if role is Role.CAUSE] or [time for time, _ in times] or [now])
     ended = min(now, max([began, *(time for time, _ in times)]))
-    kind = _kind(verdict)
     incident = Incident(
-        kind=kind,
+        kind=_kind(verdict),
         status=Status.RESOLVED,
         backfilled=True,
         uploaded=True,
-        severity=severity(verdict, stopped_a_job=kind is Kind.INTERRUPTION),
         started_at=min(began, now),
         last_evidence_at=ended,
         resolved_at=ended,

@@ -1,15 +1,13 @@
 from typing import Any
 
-from django import forms
 from django.contrib import messages
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
-from django.views.decorators.http import require_POST
 
-from dashboard.access.models import Role
-from dashboard.access.roles import role_required
-from dashboard.incidents import charts, workflow
+from dashboard.drains.models import Drain
+from dashboard.fleet.models import Node
+from dashboard.incidents import charts
 from dashboard.incidents.commands import commands_for
 from dashboard.incidents.listing import ListFilters, for_rows, most_urgent_first
 from dashboard.incidents.models import Incident, Kind, Status
@@ -22,18 +20,13 @@ INCIDENTS_A_PAGE = 25
 ON_THE_TIMELINE = 500
 AFFECTED_SHOWN = 32
 _LANES = ["cause", "node"]
-_STEPS = {"acknowledge": workflow.acknowledge, "resolve": workflow.resolve}
+DRAINS_SHOWN = 4
 _CHOICES = {
     "status": Status.choices,
     "severity": [(level.value, level.capitalize()) for level in Severity],
     "kind": [(kind.value, kind.label) for kind in Kind if kind is not Kind.NONE],
     "cause": [(cause.value, cause.label) for cause in Cause if cause is not Cause.NONE],
 }
-
-
-class StepForm(forms.Form):
-    step = forms.ChoiceField(choices=[(step, step) for step in _STEPS])
-    note = forms.CharField(max_length=2000, required=False)
 
 
 def incidents(request: HttpRequest) -> HttpResponse:
@@ -68,18 +61,6 @@ def incident(request: HttpRequest, id: int) -> HttpResponse:
     )
 
 
-@require_POST
-@role_required(Role.OPERATOR)
-def take_step(request: HttpRequest, id: int) -> HttpResponse:
-    incident, form = get_object_or_404(Incident, pk=id), StepForm(request.POST)
-    if not form.is_valid():
-        problems = [f"{name}: {error}" for name, errors in form.errors.items() for error in errors]
-        messages.error(request, f"Nothing was changed. {' '.join(problems)}")
-    else:
-        _STEPS[form.cleaned_data["step"]](incident, request.user.get_username(), form.cleaned_data["note"])
-    return redirect("incident", id)
-
-
 def _facts(incident: Incident) -> dict[str, Any]:
     """Evidence from files may name nodes and GPUs that the fleet has never seen, and these get no link."""
     verdict = incident.verdict
@@ -89,6 +70,7 @@ def _facts(incident: Incident) -> dict[str, Any]:
         "incident": incident,
         "verdict": verdict,
         "commands": commands_for(incident),
+        "drains": _drains(incident),
         "nodes": [(name, name in nodes) for name in verdict.culprit.nodes],
         "affected": affected[:AFFECTED_SHOWN],
         "more_affected": len(affected[AFFECTED_SHOWN:]),
@@ -97,3 +79,12 @@ def _facts(incident: Incident) -> dict[str, Any]:
         "jobs": incident.jobs.all(),
         "changes": incident.changes.all(),
     }
+
+
+def _drains(incident: Incident) -> list[tuple[Node, Drain | None]]:
+    """Each culprit that has a drain, or might need one."""
+    nodes = list(incident.nodes.filter(name__in=incident.verdict.culprit.nodes)[:DRAINS_SHOWN])
+    drains = {drain.node_id: drain for drain in Drain.objects.active().filter(node__in=nodes)}
+    may_need_one = incident.is_unresolved and not incident.backfilled and not incident.verdict.cause.is_the_jobs_own
+    own = {pk for pk, drain in drains.items() if drain.incident_id == incident.pk}
+    return [(node, drains.get(node.pk)) for node in nodes if may_need_one or node.pk in own]

@@ -1,10 +1,17 @@
 """What an operator does to an incident by hand."""
 
+import msgspec
+from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils import timezone
 
+from dashboard.incidents.follow_up import follow_up
 from dashboard.incidents.models import Change, Incident, Status
+from dashboard.incidents.revise import revise, set_verdict
 from dashboard.incidents.turn import take_turn
+from triage.correction import Correction
+
+MOST_AT_ONCE = 1000
 
 
 @transaction.atomic
@@ -14,6 +21,8 @@ def acknowledge(incident: Incident, who: str, note: str = "") -> None:
         incident.status = Status.ACKNOWLEDGED
         incident.save(update_fields=["status"])
         incident.record(Change.What.ACKNOWLEDGED, note, who)
+    elif note:
+        incident.record(Change.What.NOTED, note, who)
 
 
 @transaction.atomic
@@ -25,6 +34,33 @@ def resolve(incident: Incident, who: str, note: str = "") -> None:
         incident.save(update_fields=["status", "resolved_at"])
         incident.close_shares(note)
         incident.record(Change.What.RESOLVED, note, who)
+        follow_up(incident, incident.resolved_at)
+    elif note:
+        incident.record(Change.What.NOTED, note, who)
+
+
+def add_note(incident: Incident, who: str, note: str) -> None:
+    if note:
+        incident.record(Change.What.NOTED, note, who)
+
+
+@transaction.atomic
+def correct(incident: Incident, who: str, correction: Correction | None) -> None:
+    """None goes back to the rules' verdict. Raises ValidationError."""
+    _take_turn(incident)
+    if incident.merged_into_id:
+        raise ValidationError(f"It is part of incident {incident.merged_into_id}. Correct that one.")
+    if not correction and not incident.correction:
+        return
+    was, by_the_rules = incident.summary, incident.rules_verdict
+    incident.correction = msgspec.to_builtins(correction)
+    if incident.uploaded:
+        set_verdict(incident, by_the_rules)
+        incident.save()
+    else:
+        revise(incident, timezone.now(), by_hand=True)
+    why = correction.note if correction else "Back to the rules' verdict."
+    incident.record(Change.What.CORRECTED, f"{why}\nNow: {incident.summary}\nBefore: {was}", who)
 
 
 def _take_turn(incident: Incident) -> None:

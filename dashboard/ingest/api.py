@@ -14,6 +14,7 @@ from collectors.batch import CONTENT_TYPE, MAX_BYTES
 from dashboard.access import enrolment
 from dashboard.access.bearer import TokenWith, bearer_token, needs
 from dashboard.access.models import Role
+from dashboard.drains.returning import CHECK_SOURCE, check_wanted, record_check
 from dashboard.incidents.tasks import ring
 from dashboard.inflate import TooLarge, inflate
 from dashboard.ingest.commit import SharedCommit
@@ -28,6 +29,7 @@ class Accepted(Schema):
     duplicate: bool
     interval_s: float = Field(description="How often to send readings")
     claims: dict[str, bool] = Field({}, description="For each file that the batch claims, whether this node reads it")
+    check: str | None = Field(None, description="Run the site's check, and tell the result under this id")
 
 
 class Enrolment(Schema):
@@ -67,7 +69,10 @@ def ingest(request: HttpRequest) -> Accepted:
     except (ValueError, OverflowError, DataError) as error:
         raise HttpError(422, str(error)) from None
     claims = settle(arrival.batch.node, arrival.batch.claims, arrival.received_at)
-    return Accepted(duplicate=duplicate, interval_s=settings.BATCH_INTERVAL.total_seconds(), claims=claims)
+    if arrival.batch.check:
+        record_check(arrival.batch.node, arrival.batch.check, arrival.received_at)
+    check = check_wanted(arrival.batch.node) if CHECK_SOURCE in (arrival.batch.sources or {}) else None
+    return Accepted(duplicate=duplicate, interval_s=settings.BATCH_INTERVAL.total_seconds(), claims=claims, check=check)
 
 
 @router.post("enrol")

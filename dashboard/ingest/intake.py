@@ -10,7 +10,7 @@ from dashboard.digest import digest
 from dashboard.fleet import latest
 from dashboard.fleet.models import NodeState
 from dashboard.incidents.models import TriageRequest
-from dashboard.incidents.silence import heard_again
+from dashboard.incidents.unheard import heard_again
 from dashboard.ingest import glance, skew
 from dashboard.ingest.decode import Arrival
 from dashboard.ingest.inventory import describe

@@ -126,6 +126,14 @@ class Progress(Struct):
     world: Annotated[int, Meta(ge=1, le=2**20)] | None = None
 
 
+class Check(Struct):
+    """How the site's check went."""
+
+    id: Id
+    passed: bool
+    output: Annotated[str, _text(MAX_TEXT)] = ""
+
+
 def _reading(name: str, signals: dict[str, Signal], *device: tuple[str, Any]) -> Any:
     values = [(name, (Gauge if signal.kind is Kind.GAUGE else Whole) | None, None) for name, signal in signals.items()]
     return msgspec.defstruct(name, [("time", Time), *device, *values])
@@ -156,6 +164,7 @@ class Batch(Struct):
     jobs: Annotated[list[Job], Meta(max_length=1024)] | None = None
     progress: Annotated[list[Progress], Meta(max_length=1024)] = []
     claims: Annotated[list[Id], Meta(max_length=256)] = []
+    check: Check | None = None
 
 
 decode_batch = msgspec.json.Decoder(Batch, dec_hook=lambda _, given: Time.parse(given)).decode

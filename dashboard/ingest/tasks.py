@@ -5,6 +5,7 @@ from django.contrib.sessions.backends.db import SessionStore
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
+from dashboard.alerts import outbox
 from dashboard.celery import app
 from dashboard.events.models import EVENTS
 from dashboard.ingest.models import REPEAT_WINDOW, Receipt
@@ -26,6 +27,7 @@ def expire_as_of(now: datetime) -> None:
     for model in (Frame, Snapshot, Claim):
         model.objects.filter(time__lt=now - settings.KEEP_RAW).delete()
     Watch.objects.filter(due_at=None, attempt__ended_at__lt=now - settings.KEEP_MINUTES).delete()
+    outbox.expire(now - settings.KEEP_EVENTS)
     Receipt.objects.filter(received_at__lt=now - REPEAT_WINDOW).delete()
 
 

@@ -8,7 +8,7 @@ from ninja import Field, Schema
 from pydantic import BeforeValidator
 
 from dashboard.fleet.hostlists import expand
-from dashboard.fleet.models import Drain, Node
+from dashboard.fleet.models import Downtime, Node
 from dashboard.incidents.models import JobTriageRequest
 from dashboard.jobs.models import Allocation, Attempt, Job
 from dashboard.jobs.record import find_job, next_attempt
@@ -57,12 +57,12 @@ def record_news(news: SchedulerNews, now: datetime) -> list[int]:
 
 @transaction.atomic
 def _record_node(said: ScheduledNode, now: datetime) -> None:
-    standing = Drain.objects.filter(node_name=said.name, until=None)
+    standing = Downtime.objects.filter(node_name=said.name, until=None)
     told = {"state": said.state, "reason": said.reason, "planned": said.planned}
     if not standing.filter(**told).exists():
         had_one = standing.update(until=now)
         if said.state != "up":
-            Drain.objects.create(node_name=said.name, since=now if had_one else min(said.since or now, now), **told)
+            Downtime.objects.create(node_name=said.name, since=now if had_one else min(said.since or now, now), **told)
 
 
 @transaction.atomic

@@ -54,16 +54,20 @@ document.addEventListener("click", async ({ target }) => {
   setTimeout(() => (target.textContent = "Copy"), 1500);
 });
 
+document.addEventListener("change", ({ target }) => {
+  if (!target.matches("[data-select-all]")) return;
+  for (const box of target.form.querySelectorAll("[name=ids]")) box.checked = target.checked;
+});
+
 document.addEventListener("submit", (event) => {
   const question = event.target.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();
 });
 
 document.addEventListener("formdata", ({ target: form, formData }) => {
-  if (form.method !== "get") return;
   for (const [name, value] of [...formData]) {
-    if (!value) formData.delete(name);
-    else if (form.elements[name].type === "datetime-local") formData.set(name, new Date(value).toISOString());
+    if (!value && form.method === "get") formData.delete(name);
+    else if (value && form.elements[name]?.type === "datetime-local") formData.set(name, new Date(value).toISOString());
   }
 });
 

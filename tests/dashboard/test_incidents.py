@@ -8,7 +8,7 @@ from dashboard.events.models import Event
 from dashboard.fleet.models import Node, NodeState
 from dashboard.incidents import evidence, findings
 from dashboard.incidents.models import Incident, TriageRequest
-from dashboard.incidents.silence import notice_silent_nodes
+from dashboard.incidents.unheard import notice_silent_nodes
 from tests.dashboard.batches import SLOTS, FakeNode, ago, run_triage, xid
 
 DAY = 86400

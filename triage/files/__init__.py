@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 from triage.accounting import without_other_jobs
 from triage.dumps import DumpPool, looks_like_dump, observe_dumps
+from triage.files import exported
 from triage.files.chunks import Chunks, as_stream, peek
 from triage.files.unpack import Progress, unpack
 from triage.files.walk import UnusableInput, walk
 from triage.observation import Observation
+from triage.site import BUILT_IN, SiteRules
 from triage.snapshots import Findings, Sieve
 from triage.text import scan
 from triage.verdict import Unread
@@ -29,7 +31,12 @@ class Collected(NamedTuple):
     unread: list[Unread]
 
 
-def collect(paths: Sequence[str | os.PathLike[str]], progress: Progress | None = None, processes: int = 1) -> Collected:
+def collect(
+    paths: Sequence[str | os.PathLike[str]],
+    progress: Progress | None = None,
+    processes: int = 1,
+    site: SiteRules = BUILT_IN,
+) -> Collected:
     observations: list[Observation] = []
     unread: list[Unread] = []
     understood = set()
@@ -37,14 +44,16 @@ def collect(paths: Sequence[str | os.PathLike[str]], progress: Progress | None =
         for name, content in unpack(walk(paths, unread), unread, progress):
             head, content = peek(_as_utf8(content))
             try:
-                if looks_like_dump(head):
+                if exported.is_export(head):
+                    observations += exported.read(name, as_stream(content))
+                elif looks_like_dump(head):
                     pool.add(name, as_stream(content))
                 elif not head:
                     raise ValueError("empty")
                 elif _is_binary(head):
                     raise ValueError("a binary file of no known kind")
                 else:
-                    found = _read_text(name, content)
+                    found = _read_text(name, content, site)
                     observations += found.observations
                     unread += found.unread
                 understood.add(name)
@@ -58,7 +67,7 @@ def collect(paths: Sequence[str | os.PathLike[str]], progress: Progress | None =
     return Collected(observations + (observe_dumps(dumps) if dumps else []), unread)
 
 
-def _read_text(name: str, content: Chunks) -> Collected:
+def _read_text(name: str, content: Chunks, site: SiteRules) -> Collected:
     """Any log may hold captures, and a stream can be read only once, so both readers share one pass."""
     findings = Findings(name)
     sieve = Sieve(findings.add)
@@ -68,7 +77,7 @@ def _read_text(name: str, content: Chunks) -> Collected:
             sieve.feed(chunk)
             yield chunk
 
-    scanned = scan(name, as_stream(sifted()))
+    scanned = scan(name, as_stream(sifted()), site)
     sieve.close()
     skipped = [*scanned.skipped, *sieve.skipped]
     if not (scanned.is_log or scanned.observations or findings.saw_a_device):

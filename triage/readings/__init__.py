@@ -4,17 +4,20 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from triage.observation import Observation
-from triage.readings.conditions import CONDITIONS
+from triage.readings.conditions import conditions
 from triage.readings.counters import RESET_BY_A_RELOAD, UNCORRECTABLE, counter_events
 from triage.readings.edges import condition_edges
 from triage.readings.series import Series, Window
+from triage.site import BUILT_IN, SiteRules
 
 # A rule needs this much history, and may date a finding this far back.
 LOOKBACK_S = 600
 HINDSIGHT_S = 180
 
 # Nothing can be found while these stand still.
-WATCHED_SIGNALS = frozenset({condition.signal for condition in CONDITIONS} | {*UNCORRECTABLE, "port_link_downed"})
+WATCHED_SIGNALS = frozenset(
+    {condition.signal for condition in conditions(BUILT_IN.thresholds)} | {*UNCORRECTABLE, "port_link_downed"}
+)
 READ_SIGNALS = WATCHED_SIGNALS | {*RESET_BY_A_RELOAD, "temperature_c", "sm_clock_mhz"}
 
 
@@ -28,6 +31,7 @@ def observe(
     since: float,
     known: Sequence[Observation] = (),
     booted_at: float | None = None,
+    site: SiteRules = BUILT_IN,
 ) -> Findings:
     """Find what is new from `since` on, in series that reach LOOKBACK_S further back.
 
@@ -38,7 +42,7 @@ def observe(
     for device, signals in devices.items():
         window = Window(device, signals, since - HINDSIGHT_S, booted_at, known)
         found += counter_events(window)
-        for condition in CONDITIONS:
+        for condition in conditions(site.thresholds):
             if condition.signal in signals:
                 edges, waiting = condition_edges(condition, window)
                 found += edges

@@ -23,6 +23,7 @@ from dashboard.listing import Text
 from dashboard.pages import charts
 from dashboard.pages.query import read_filters
 from dashboard.pages.render import render_with_chart
+from dashboard.rules.models import site_rules
 
 NODES_A_PAGE = 50
 _WORST_FIRST = list(reversed(Health))
@@ -85,6 +86,8 @@ def _facts(node: Node) -> dict[str, Any]:
         "host": last.get(HOST, {}).values(),
         "incidents": latest_incidents(node=node.name),
         "events": recent(node.events.all()),
+        "drain": node.drains.active().first(),
+        "is_on_probation": node.drains.on_probation(timezone.now(), site_rules().automation.probation_days).exists(),
         "is_enrolled": Token.objects.active().filter(node_name=node.name).exists(),
     }
 

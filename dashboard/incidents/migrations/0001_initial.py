@@ -63,11 +63,24 @@ class Migration(migrations.Migration):
                         default=False, help_text="A verdict on files, which tell nothing of how it ended"
                     ),
                 ),
+                (
+                    "planned",
+                    models.BooleanField(default=False, help_text="It began in a silence, and has not outlasted it"),
+                ),
                 ("started_at", models.DateTimeField(db_index=True)),
                 ("last_evidence_at", models.DateTimeField()),
                 ("opened_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("resolved_at", models.DateTimeField(null=True)),
+                (
+                    "review_at",
+                    models.DateTimeField(db_index=True, help_text="When to revise it, with no new evidence", null=True),
+                ),
                 ("verdict_json", models.JSONField(default=dict)),
+                ("correction", models.JSONField(help_text="An operator's, which the verdict includes", null=True)),
+                (
+                    "uncorrected_json",
+                    models.JSONField(help_text="The rules' own verdict, where there is a correction", null=True),
+                ),
                 ("cause", models.CharField(max_length=32)),
                 ("confidence", models.CharField(max_length=16)),
                 ("action", models.CharField(max_length=32)),
@@ -111,6 +124,8 @@ class Migration(migrations.Migration):
                             ("resolved", "Resolved"),
                             ("reopened", "Reopened"),
                             ("merged", "Merged"),
+                            ("noted", "Noted"),
+                            ("corrected", "Corrected"),
                         ],
                         max_length=16,
                     ),

@@ -1,0 +1,3 @@
+from collectors.slurm.link import Link, run
+
+__all__ = ["Link", "run"]

@@ -1,0 +1,36 @@
+"""Alerts about rankwatch's own work. They go to every channel that takes critical alerts."""
+
+from datetime import datetime
+
+import msgspec
+from django.db.models import QuerySet
+
+from dashboard.alerts.models import Channel, Delivery
+from dashboard.alerts.notice import Notice
+from dashboard.alerts.outbox import enqueue
+from triage.lifecycle import Severity
+
+
+def standing(name: str) -> QuerySet[Delivery]:
+    return Delivery.objects.filter(subject=name, is_latest=True, ends=False)
+
+
+def not_yet_told(name: str) -> list[Channel]:
+    channels = Channel.objects.alerting().filter(enabled=True).exclude(deliveries__in=standing(name))
+    return [channel for channel in channels if Severity.CRITICAL in channel.severities]
+
+
+def raise_alarm(name: str, severity: Severity, title: str, body: str, path: str, now: datetime) -> None:
+    labels = {"alertname": f"Rankwatch{name.capitalize()}", "severity": severity.value}
+    for channel in not_yet_told(name):
+        notice = Notice(
+            title=title, body=body, severity=severity, url=channel.link(path), started_at=now, labels=labels
+        )
+        data = {"name": name, "severity": severity, "summary": title, "reason": body}
+        enqueue(channel, name, "alarm.opened", notice, data, now)
+
+
+def end_alarm(name: str, why: str, now: datetime) -> None:
+    for told in standing(name):
+        notice = msgspec.structs.replace(told.notice, body=why)
+        enqueue(told.channel, name, "alarm.resolved", notice, told.data | {"reason": why}, now)

@@ -1,0 +1,125 @@
+"""Empties one channel's outbox. A lease on the channel keeps all other couriers away, in any process."""
+
+import logging
+import random
+import time
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import partial
+from urllib.parse import unquote, urlsplit
+
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
+
+from dashboard import outbound
+from dashboard.alerts.models import Channel, Delivery
+from dashboard.alerts.notice import cut
+from dashboard.alerts.receivers import RECEIVERS, receiver_of
+from dashboard.alerts.receivers.receiver import NotDelivered
+from dashboard.audit.models import record
+from dashboard.background import in_background
+
+logger = logging.getLogger(__name__)
+
+LEASE = timedelta(seconds=outbound.DEADLINE_S + 5)
+LONGEST_WAIT_S = 300
+GIVES_UP_AFTER = timedelta(days=3)
+_PAUSE_AFTER_FAILURE_S = 1
+_LONGEST_ERROR = 300
+
+
+def dispatch(channel_id: int) -> None:
+    in_background(f"channel-{channel_id}", partial(serve, channel_id))
+
+
+def channels_with_work(now: datetime) -> list[int]:
+    free = Channel.objects.filter(enabled=True, busy_until__lte=now)
+    free = free.annotate(has_mail=Exists(_due(now).filter(channel=OuterRef("pk"))))
+    return [channel.pk for channel in free if channel.has_mail or _is_repeat_due(channel, now)]
+
+
+def serve(channel_id: int) -> None:
+    """The lease is taken anew for each message, so an admin's change applies from the next."""
+    row = Channel.objects.filter(pk=channel_id)
+    while row.filter(enabled=True, busy_until__lte=(now := timezone.now())).update(busy_until=now + LEASE):
+        pause_s = _send_one(row.get(), now)
+        row.filter(busy_until=now + LEASE).update(busy_until=timezone.now() + timedelta(seconds=pause_s or 0))
+        if pause_s is None or pause_s > _PAUSE_AFTER_FAILURE_S:
+            return
+        time.sleep(pause_s)
+
+
+def _send_one(channel: Channel, now: datetime) -> float | None:
+    """Return how long to leave the receiver alone, or None if there was nothing to send."""
+    receiver = receiver_of(channel)
+    if _is_repeat_due(channel, now):
+        failure = _attempt(channel, lambda: receiver.repeat(now))
+        Channel.objects.filter(pk=channel.pk).update(repeated_at=now)
+    # The least tried goes first, so one message that the receiver chokes on holds up no other subject.
+    elif delivery := _due(now).filter(channel=channel).order_by("attempts", "pk").first():
+        failure = _attempt(channel, partial(receiver.send, delivery))
+        _record(delivery, failure, timezone.now())
+    else:
+        return None
+    return max(failure.wait_s, _PAUSE_AFTER_FAILURE_S) if failure else receiver.gap_s
+
+
+def _due(now: datetime) -> QuerySet[Delivery]:
+    pending = Delivery.objects.filter(state=Delivery.State.PENDING)
+    earlier = pending.filter(channel=OuterRef("channel"), subject=OuterRef("subject"), pk__lt=OuterRef("pk"))
+    return pending.filter(~Exists(earlier), due_at__lte=now)
+
+
+def _is_repeat_due(channel: Channel, now: datetime) -> bool:
+    every = RECEIVERS[channel.kind].repeats_every
+    return every is not None and (channel.repeated_at is None or channel.repeated_at + every <= now)
+
+
+def _attempt(channel: Channel, send: Callable[[], bool | None]) -> NotDelivered | None:
+    row = Channel.objects.filter(pk=channel.pk)
+    try:
+        had_nothing_to_send = send() is False
+    except NotDelivered as error:
+        failure = error
+    except (outbound.Forbidden, OSError, ValueError) as error:
+        failure = NotDelivered(str(error), is_final=not isinstance(error, OSError))
+    else:
+        if not had_nothing_to_send:
+            row.update(last_error="", last_sent_at=timezone.now())
+            if channel.last_error:  # it is back, so nothing need sit out its wait
+                channel.deliveries.filter(state=Delivery.State.PENDING).update(due_at=timezone.now())
+        return None
+    failure.args = (why := _without_secrets(str(failure), channel),)
+    if why != channel.last_error:
+        logger.warning("Nothing gets through to %s: %s", channel, why)
+    row.update(last_error=why)
+    if failure.is_gone:
+        row.update(enabled=False)
+        record("", channel, "Disabled", why)
+    return failure
+
+
+def _record(delivery: Delivery, failure: NotDelivered | None, now: datetime) -> None:
+    state, wait_s = Delivery.State.SENT, 0.0
+    if failure:
+        gives_up = failure.is_final or now - delivery.created_at > GIVES_UP_AFTER
+        state = Delivery.State.FAILED if gives_up else Delivery.State.PENDING
+        wait_s = max(failure.wait_s, min(2 ** (delivery.attempts + 1), LONGEST_WAIT_S) * random.uniform(0.5, 1))
+    Delivery.objects.filter(pk=delivery.pk).update(
+        state=state,
+        attempts=delivery.attempts + 1,
+        tried_at=now,
+        due_at=now + timedelta(seconds=wait_s),
+        error=str(failure or ""),
+    )
+
+
+def _without_secrets(text: str, channel: Channel) -> str:
+    """A receiver's error page may repeat the request, in whole or in part."""
+    url = urlsplit(channel.url)
+    values = [pair.rpartition("=")[2] for pair in url.query.split("&")]
+    parts = [part for part in (*url.path.split("/"), *values) if len(part) >= 8]
+    secrets = {channel.secret, url.password or "", url.query, url.path.strip("/"), *parts}
+    for secret in sorted({*secrets, *map(unquote, secrets)} - {""}, key=len, reverse=True):
+        text = text.replace(secret, "…")
+    return cut(" ".join(text.replace("\0", "").split()), _LONGEST_ERROR)

@@ -1,0 +1,21 @@
+from datetime import datetime
+
+from msgspec import Struct
+
+
+class Notice(Struct, frozen=True, kw_only=True):
+    """What a message says, before it is put in a receiver's form."""
+
+    title: str
+    severity: str
+    url: str
+    started_at: datetime
+    body: str = ""
+    facts: dict[str, str] = {}
+    source: str = "rankwatch"
+    labels: dict[str, str] = {}  # to route on
+    former_labels: dict[str, str] = {}  # of the message before, where they differ
+
+
+def cut(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"

@@ -1,0 +1,61 @@
+"""Putting messages in the outbox."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import msgspec
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from dashboard.alerts import courier
+from dashboard.alerts.models import Channel, Delivery, Digest
+from dashboard.alerts.notice import Notice
+from dashboard.audit.models import record
+
+_ENDINGS = ("resolved", "returned")
+
+
+def enqueue(
+    channel: Channel, subject: object, type: str, notice: Notice, data: Mapping[str, Any], now: datetime
+) -> Delivery:
+    ends = type.endswith(_ENDINGS)
+    if before := channel.deliveries.filter(subject=str(subject), is_latest=True).first():
+        channel.deliveries.filter(pk=before.pk).update(is_latest=False)
+        if not before.ends and (labels := before.notice.labels) != notice.labels:
+            notice = msgspec.structs.replace(notice, **{"labels" if ends else "former_labels": labels})
+    transaction.on_commit(partial(courier.dispatch, channel.pk), robust=True)
+    return channel.deliveries.create(
+        subject=str(subject),
+        type=type,
+        data=msgspec.to_builtins({**data, "url": notice.url}),
+        notice_json=msgspec.to_builtins(notice),
+        ends=ends,
+        created_at=now,
+        due_at=now,
+    )
+
+
+@transaction.atomic
+def retry(delivery: Delivery, who: str) -> None:
+    """Raises ValidationError."""
+    channel, now = delivery.channel, timezone.now()
+    if not channel.enabled:
+        raise ValidationError(f"Enable {channel} first.")
+    later = channel.deliveries.filter(subject=delivery.subject, pk__gt=delivery.pk)
+    if later.exclude(state=Delivery.State.FAILED).exists() and delivery.state != Delivery.State.PENDING:
+        raise ValidationError(f"A later message about {delivery.subject} has gone out, and this one would undo it.")
+    delivery.state, delivery.due_at = Delivery.State.PENDING, now
+    delivery.save(update_fields=["state", "due_at"])
+    record(who, channel, f"Sent {delivery} again")
+    transaction.on_commit(partial(courier.dispatch, channel.pk), robust=True)
+
+
+def expire(before: datetime) -> None:
+    """The last word on what is not over stays, since its end will need it."""
+    done = Delivery.objects.filter(created_at__lt=before).exclude(state=Delivery.State.PENDING)
+    done.filter(Q(ends=True) | Q(is_latest=False)).delete()
+    Digest.objects.filter(opened_at__lt=before).exclude(alerts__is_firing=True).delete()

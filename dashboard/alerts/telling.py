@@ -1,0 +1,88 @@
+"""One alert for each incident and channel, and another only when the verdict changes or the incident ends."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from dashboard.alerts import storms
+from dashboard.alerts.models import Alert, Channel
+from dashboard.alerts.outbox import enqueue
+from dashboard.alerts.wording import about_incident, payload_of
+from dashboard.incidents.models import Incident
+from dashboard.incidents.planned import nodes_of
+from triage.lifecycle import Severity
+from triage.vocabulary import Action
+
+_FRESH = timedelta(minutes=1)  # an incident that is over as soon as it is known is still news
+
+
+def tell(incident: Incident, is_quiet: bool, now: datetime) -> None:
+    """A quiet incident starts and changes no alert, but ends those that it has."""
+    if not (channels := list(Channel.objects.alerting())):
+        return
+    alerts = {alert.channel_id: alert for alert in incident.alerts.all()}
+    for channel in channels:
+        alert = alerts.get(channel.pk)
+        if alert and alert.is_firing:
+            if not is_quiet and incident.is_unresolved and _is_news(alert, incident):
+                _update(alert, incident, now)
+        elif not is_quiet and _is_for(channel, incident, alert, now):
+            alert = _open(alert or Alert(channel=channel, incident=incident), incident, now)
+        if alert and alert.is_firing and not incident.is_unresolved:
+            _end(alert, incident, now)
+
+
+def _is_for(channel: Channel, incident: Incident, ended: Alert | None, now: datetime) -> bool:
+    is_fresh = not ended and max(now - _FRESH, channel.created_at) <= incident.opened_at
+    if not channel.enabled or incident.severity not in channel.severities or not (incident.is_unresolved or is_fresh):
+        return False
+    return channel.takes(incident.cause, nodes_of(incident, incident.verdict) if channel.labels else ())
+
+
+def _is_news(alert: Alert, incident: Incident) -> bool:
+    """More evidence, more confidence, more victims and a lighter action by the rules are not."""
+    is_heavier = Action(incident.action).weight > Action(alert.action).weight
+    is_corrected = bool(incident.correction) and incident.action != alert.action
+    return is_heavier or is_corrected or (alert.severity, alert.gist) != (incident.severity, _gist(incident))
+
+
+def _gist(incident: Incident) -> list[Any]:
+    culprit = incident.verdict.culprit
+    where = [*culprit.nodes, *(gpu.pci or gpu.uuid for gpu in culprit.gpus), *culprit.parts]
+    return [incident.cause, incident.kind, where or list(culprit.ranks)]
+
+
+def _open(alert: Alert, incident: Incident, now: datetime) -> Alert:
+    alert.digest = storms.digest_for(alert.channel, incident.severity, now)
+    alert.is_firing, alert.opened_at = True, now
+    _note(alert, incident)
+    if not alert.digest:
+        _send(alert, incident, "opened", now)
+    return alert
+
+
+def _update(alert: Alert, incident: Incident, now: datetime) -> None:
+    if not (digest := alert.digest):
+        _send(alert, incident, "updated", now)
+    elif list(Severity).index(Severity(incident.severity)) < list(Severity).index(Severity(digest.severity)):
+        _open(alert, incident, now)
+        storms.end_if_over(digest, now)
+    _note(alert, incident)
+
+
+def _end(alert: Alert, incident: Incident, now: datetime) -> None:
+    alert.is_firing = False
+    alert.save()
+    if alert.digest:
+        storms.end_if_over(alert.digest, now)
+    else:
+        _send(alert, incident, "resolved", now)
+
+
+def _note(alert: Alert, incident: Incident) -> None:
+    alert.severity, alert.action, alert.gist = incident.severity, incident.action, _gist(incident)
+    alert.save()
+
+
+def _send(alert: Alert, incident: Incident, what: str, now: datetime) -> None:
+    notice = about_incident(incident, alert.channel)
+    enqueue(alert.channel, f"incident {incident.pk}", f"incident.{what}", notice, payload_of(incident), now)

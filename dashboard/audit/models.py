@@ -1,0 +1,23 @@
+from django.db import models
+from django.utils import timezone
+
+
+class Entry(models.Model):
+    """An incident keeps its own changes. All others are here."""
+
+    time = models.DateTimeField(default=timezone.now)
+    who = models.CharField(max_length=300, blank=True, help_text="Empty for the rules")
+    subject = models.CharField(max_length=300, db_index=True, help_text="Such as `drain 7` or `channel on-call`")
+    what = models.TextField()
+    why = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["-id"]
+        verbose_name_plural = "entries"
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.what}"
+
+
+def record(who: str, subject: object, what: str, why: str = "") -> None:
+    Entry.objects.create(who=who, subject=str(subject), what=what, why=why)

@@ -1,0 +1,101 @@
+"""`rankwatch rules`."""
+
+import getpass
+from collections.abc import Iterable
+from typing import TextIO
+
+import click
+
+from dashboard.cli.database import open_database
+
+RULES_FILE = click.File(encoding="utf-8-sig")
+_DRAINS = {"none": "", "asked": " [asks]", "drained": " [drains]", "stopped_by_breaker": " [stopped by the breaker]"}
+
+
+def valid_text(context: click.Context, parameter: click.Parameter, file: TextIO | None) -> str:
+    if file is None:
+        return ""
+    from triage.site import MAX_BYTES, BadRules, read_rules
+
+    try:
+        read_rules(text := file.read(MAX_BYTES + 1))
+    except UnicodeDecodeError:
+        raise click.BadParameter("It is not UTF-8, which TOML has to be.") from None
+    except BadRules as error:
+        raise click.BadParameter(str(error)) from None
+    return text
+
+
+_file = click.argument("text", metavar="FILE", type=RULES_FILE, callback=valid_text)
+
+
+@click.group()
+def rules() -> None:
+    """Check, rehearse and apply the site's own rules."""
+
+
+@rules.command()
+@_file
+def check(text: str) -> None:
+    """Say what is wrong with FILE, if anything. It needs no server."""
+    from dashboard.rules.cautions import cautions
+    from triage.site import read_rules
+
+    _warn(cautions(read_rules(text)))
+    click.echo("The rules are valid.")
+
+
+@rules.command()
+@_file
+@click.option("--days", default=7.0, show_default=True, type=click.FloatRange(0, 400, min_open=True))
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
+def rehearse(text: str, days: float, as_json: bool) -> None:
+    """List what FILE would have opened and drained. It changes nothing."""
+    open_database()
+    from django.utils import timezone
+
+    from dashboard.cli.report import plain
+    from dashboard.rules import rehearsal
+    from triage.site import read_rules
+
+    found = rehearsal.rehearse(read_rules(text), days, timezone.now())
+    if as_json:
+        click.echo(found.model_dump_json(indent=2))
+        return
+    _warn(found.cautions)
+    for one in found.incidents:
+        job = f" ({one.subject})" if one.subject.startswith("job ") else ""
+        told = f"{one.summary}{job} {one.action.label}.{_DRAINS[one.drain]}"
+        click.echo(f"{one.time:%Y-%m-%d %H:%M} UTC  {one.change:7}  {plain(told)}")
+    click.echo(
+        f"Opened: {found.opened:,}. Drained: {found.drained:,}. "
+        f"Differences from the rules in force: {len(found.differences):,}. Nothing was changed."
+    )
+
+
+@rules.command()
+@_file
+@click.option("--note", default="", help="Why they change, for the audit log.")
+def apply(text: str, note: str) -> None:
+    """Put FILE in force, for the evidence that comes from now on. The server needs no restart."""
+    open_database()
+    from dashboard.rules.cautions import cautions
+    from dashboard.rules.models import apply_rules, site_rules
+
+    is_new = apply_rules(text, f"{getpass.getuser()} (command line)", note)
+    _warn(cautions(site_rules()))
+    click.echo("The rules are in force." if is_new else "These rules were in force already.")
+
+
+@rules.command()
+def show() -> None:
+    """Print the rules in force."""
+    open_database()
+    from dashboard.rules.models import site_text
+
+    click.echo(site_text(), nl=False)
+
+
+def _warn(cautions: Iterable[str]) -> None:
+    for caution in cautions:
+        click.echo(f"Warning: {caution}", err=True)

@@ -1,0 +1,1 @@
+"""The site's rules: stored, applied and rehearsed."""

@@ -1,0 +1,46 @@
+from django.http import HttpRequest
+from django.utils import timezone
+from ninja import Field, Router, Schema
+
+from dashboard.access.bearer import caller, needs
+from dashboard.access.models import Role
+from dashboard.listing import Note
+from dashboard.rules.cautions import cautions
+from dashboard.rules.models import apply_rules, site_rules, site_text
+from dashboard.rules.rehearsal import PATIENCE_S, Rehearsal, rehearse
+from triage.site import read_rules
+
+router = Router(tags=["site rules"], auth=needs(Role.ADMIN))
+
+
+class RulesOut(Schema):
+    text: str
+    cautions: list[str]
+
+
+class RulesIn(Schema):
+    text: str = Field(description="TOML")
+    note: Note = ""
+
+
+class RehearsalIn(Schema):
+    text: str = Field(description="TOML")
+    days: float = Field(7, gt=0, le=400)
+
+
+@router.get("rules", response=RulesOut, auth=needs(Role.VIEWER))
+def get_rules(request: HttpRequest) -> RulesOut:
+    return RulesOut(text=site_text(), cautions=cautions(site_rules()))
+
+
+@router.put("rules", response=RulesOut)
+def put_rules(request: HttpRequest, given: RulesIn) -> RulesOut:
+    """They apply to the evidence that comes from now on."""
+    apply_rules(given.text, str(caller(request)), given.note)
+    return get_rules(request)
+
+
+@router.post("rules/rehearse", response=Rehearsal)
+def rehearse_rules(request: HttpRequest, given: RehearsalIn) -> Rehearsal:
+    """Replay the stored evidence under these rules. It changes nothing."""
+    return rehearse(read_rules(given.text), given.days, timezone.now(), PATIENCE_S)

@@ -1,0 +1,113 @@
+"""What a proposed file would have opened and drained, beside what the rules in force would."""
+
+import math
+import time
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Literal
+
+from django.db.models import Exists, OuterRef
+from ninja import Field, Schema
+
+from dashboard.events.models import Event
+from dashboard.fleet.models import Node
+from dashboard.jobs.models import Job
+from dashboard.rules.cautions import cautions
+from dashboard.rules.models import site_rules
+from dashboard.rules.replay import Opened, Window, replay_job, replay_node
+from triage.site import Mode, SiteRules
+from triage.vocabulary import Action, Cause, Confidence
+
+PATIENCE_S = 60  # of a request; the command waits for all
+_ONE_INCIDENT = timedelta(minutes=3)
+
+Outcome = Literal["none", "asked", "drained", "stopped_by_breaker"]
+
+
+class Rehearsed(Schema):
+    time: datetime
+    subject: str = Field(description="A node's name, or `job ID`")
+    cause: Cause
+    action: Action
+    summary: str
+    drain: Outcome
+    change: Literal["same", "new", "changed", "gone"] = Field("same", description="From the rules in force")
+
+
+class Rehearsal(Schema):
+    since: datetime
+    complete: bool = Field(description="False if time ran out. `rankwatch rules rehearse` has no limit.")
+    opened: int
+    drained: int
+    incidents: list[Rehearsed]
+    cautions: list[str]
+
+    @property
+    def differences(self) -> list[Rehearsed]:
+        return [one for one in self.incidents if one.change != "same"]
+
+
+def rehearse(proposed: SiteRules, days: float, now: datetime, patience_s: float = math.inf) -> Rehearsal:
+    window, current, deadline = Window(now - timedelta(days=days), now), site_rules(), time.monotonic() + patience_s
+    before: list[Opened] = []
+    after: list[Opened] = []
+    complete = True
+    for old, new in _replay_both(window, current, proposed):
+        before, after = before + old, after + new
+        if not (complete := time.monotonic() < deadline):
+            break
+    incidents = _compare(_with_drains(before, current), would := _with_drains(after, proposed))
+    return Rehearsal(
+        since=window.since,
+        complete=complete,
+        opened=len(would),
+        drained=sum(one.drain == "drained" for one in would),
+        incidents=incidents,
+        cautions=cautions(proposed),
+    )
+
+
+def _replay_both(window: Window, old: SiteRules, new: SiteRules) -> Iterator[tuple[list[Opened], list[Opened]]]:
+    events, reread = Event.objects.filter(time__range=window), old.thresholds != new.thresholds
+    for node in Node.objects.all() if reread else Node.objects.filter(Exists(events.filter(node=OuterRef("pk")))):
+        yield replay_node(node, window, old, reread), replay_node(node, window, new, reread)
+    for job in Job.objects.filter(Exists(events.filter(job=OuterRef("pk"), source="job"))):
+        yield list(replay_job(job, window, old)), list(replay_job(job, window, new))
+
+
+def _with_drains(opened: list[Opened], site: SiteRules) -> list[Rehearsed]:
+    """As if nobody had reset the breaker for an hour after it tripped."""
+    most, hour = site.most_drains_an_hour(Node.objects.count()), timedelta(hours=1)
+    drained: list[datetime] = []
+    tripped_at = None
+    found = []
+    for subject, at, verdict, against in sorted(opened, key=lambda one: one.time):
+        mode = site.mode(against.cause) if against else Mode.SUGGEST
+        drain: Outcome = "none" if mode is Mode.SUGGEST else "asked"
+        if against and mode is Mode.ACT and against.confidence is Confidence.HIGH:
+            if tripped_at and at - tripped_at < hour:
+                drain = "stopped_by_breaker"
+            elif sum(at - earlier < hour for earlier in drained[-most:]) >= most:
+                drain, tripped_at = "stopped_by_breaker", at
+            else:
+                drain = "drained"
+                drained.append(at)
+        told = {"cause": verdict.cause, "action": verdict.action, "summary": verdict.summary}
+        found.append(Rehearsed.model_validate({"time": at, "subject": subject, "drain": drain, **told}))
+    return found
+
+
+def _compare(before: list[Rehearsed], after: list[Rehearsed]) -> list[Rehearsed]:
+    unmatched: dict[str, list[Rehearsed]] = {}
+    for old in before:
+        unmatched.setdefault(old.subject, []).append(old)
+    for new in after:
+        near = [old for old in unmatched.get(new.subject, []) if abs(old.time - new.time) <= _ONE_INCIDENT]
+        if not near:
+            new.change = "new"
+            continue
+        old = max(near, key=lambda one: one.summary == new.summary)
+        unmatched[new.subject].remove(old)
+        new.change = "same" if (old.cause, old.action, old.drain) == (new.cause, new.action, new.drain) else "changed"
+    gone = [old.model_copy(update={"change": "gone", "drain": "none"}) for left in unmatched.values() for old in left]
+    return sorted([*after, *gone], key=lambda one: one.time)

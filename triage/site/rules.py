@@ -1,0 +1,54 @@
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from triage.catalogue import Signature, codes
+from triage.observation import Observation
+from triage.site.schema import Alerts, Automation, Thresholds, XidRule
+from triage.vocabulary import Cause, Precedence, Role
+
+
+class Mode(StrEnum):
+    SUGGEST = "suggest"
+    ASK = "ask"
+    ACT = "act"
+
+
+@dataclass(frozen=True, eq=False)
+class SiteRules:
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    automation: Automation = field(default_factory=Automation)
+    alerts: Alerts = field(default_factory=Alerts)
+    xids: Mapping[int, XidRule] = field(default_factory=dict)
+    signatures: Mapping[str, Sequence[Signature]] = field(default_factory=dict)  # for `node` and for `job`
+
+    def mode(self, cause: Cause) -> Mode:
+        """A cause's own entry goes before its family's."""
+        listed = {name: mode for mode in Mode for name in getattr(self.automation, mode)}
+        return listed.get(cause) or listed.get(cause.family) or Mode.SUGGEST
+
+    def most_drains_an_hour(self, fleet: int) -> int:
+        return min(self.automation.breaker_nodes, max(1, int(fleet * self.automation.breaker_percent / 100)))
+
+    def overrule(self, xid: Observation) -> Observation:
+        code = int(xid.meaning.code)
+        if not (rule := self.xids.get(code)):
+            return xid
+        if rule.ignore:
+            return xid.meaning_instead(role=Role.NOISE, stops_job=False)
+        listed = codes("xid").get(code)
+        if listed and listed.role is Role.CAUSE and not xid.is_cause:  # its own words say that it is harmless
+            return xid
+        changes = {name: value for name in ("cause", "confidence", "title") if (value := getattr(rule, name))}
+        if rule.action or rule.advice:
+            changes |= {
+                "action": rule.action or xid.meaning.action,
+                "advice": rule.advice or "The site's rules say so.",
+            }
+        if rule.cause or (rule.action and rule.action.touches_hardware and not xid.is_cause):
+            is_the_jobs = rule.cause is not None and rule.cause.is_the_jobs_own
+            changes |= {"role": Role.CAUSE, "precedence": Precedence.APPLICATION if is_the_jobs else Precedence.FAULT}
+        return xid.meaning_instead(**changes)
+
+
+BUILT_IN = SiteRules()

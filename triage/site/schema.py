@@ -1,0 +1,69 @@
+"""The tables of a site's file, with their defaults."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from triage.vocabulary import Action, Cause, Confidence
+
+Seconds = Annotated[float, Meta(ge=0, le=170)]  # a finding is dated at most three minutes back
+Words = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
+Advice = Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00]*$")]
+
+
+class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Thresholds(Table, frozen=True):
+    hardware_slowdown_seconds: Seconds = 10
+    thermal_slowdown_seconds: Seconds = 60
+    power_brake_seconds: Seconds = 3
+    corrected_errors: Annotated[int, Meta(ge=1, le=10**12)] = 100
+
+
+class Automation(Table, frozen=True):
+    scheduler: Literal["slurm", "kubernetes", "none"] = "slurm"
+    act: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    suggest: tuple[str, ...] = ()
+    breaker_nodes: Annotated[int, Meta(ge=1, le=100_000)] = 10
+    breaker_percent: Annotated[float, Meta(gt=0, le=100)] = 5
+    probation_days: Annotated[float, Meta(ge=0, le=365)] = 7
+
+
+class Alerts(Table, frozen=True):
+    storm: Annotated[int, Meta(ge=1, le=100_000)] = 5
+
+
+class XidRule(Table, frozen=True):
+    ignore: bool = False
+    action: Action | None = None
+    cause: Cause | None = None
+    confidence: Confidence | None = None
+    title: Words | None = None
+    advice: Advice | None = None
+
+
+class SignatureRule(Table, frozen=True, kw_only=True):
+    pattern: Annotated[str, Meta(max_length=1000)]
+    example: Annotated[str, Meta(max_length=4000)]
+    source: Literal["node", "job"] = "node"
+    ignore: bool = False
+    title: Words | None = None
+    cause: Cause | None = None
+    action: Action = Action.INVESTIGATE
+    confidence: Confidence = Confidence.MEDIUM
+    advice: Advice = ""
+    stops_job: bool = False
+
+
+class File(Table, frozen=True):
+    """Named tables are converted one by one, so that an error can name its own."""
+
+    version: Literal[1] = 1
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    automation: Automation = field(default_factory=Automation)
+    alerts: Alerts = field(default_factory=Alerts)
+    xid: dict[str, object] = {}
+    signature: dict[str, object] = {}
