@@ -10,7 +10,7 @@ help:
 	@echo "make run       the server, with an agent for this machine (HOST=... PORT=...)"
 	@echo "make demo      the server, on a simulated cluster"
 	@echo "make test      the tests that need nothing installed"
-	@echo "make test-all  also those that need a browser, PyTorch or Slurm, and the server's again on PostgreSQL and Redis"
+	@echo "make test-all  also those that need a browser, PyTorch or a scheduler, and the server's again on PostgreSQL and Redis"
 	@echo "make lint      ruff, mypy and the import rules"
 
 run: .venv/installed
@@ -51,3 +51,7 @@ $(BIN)/pip:
 .venv/installed-%: .venv/installed
 	$(PIP) --editable '.[$*]'
 	@touch $@
+
+# For the test of cordons.
+.venv/kubernetes: | $(BIN)/pip
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge kubernetes-server etcd

@@ -20,7 +20,7 @@ class Correction(Struct, frozen=True, kw_only=True):
 def corrected(verdict: Verdict, correction: Correction) -> Verdict:
     cause, culprit = correction.cause, correction.culprit
     places = [*culprit.nodes[:3], *(["others"] if culprit.nodes[3:] else [])]
-    where = [f"on {', '.join(places)}"] if places else [f"in {listed('rank', culprit.ranks)}"] * bool(culprit.ranks)
+    where = [f"on {', '.join(places)}"] if places else [f"in {listed('rank', culprit.ranks)}"] if culprit.ranks else []
     where += [f"GPU {gpu.pci or gpu.uuid}" for gpu in culprit.gpus[:1]] + [f"({part})" for part in culprit.parts[:1]]
     return structs.replace(
         verdict,

@@ -16,10 +16,9 @@ def carry_out(orders: Sequence[Item]) -> Iterator[Item]:
     for order in orders:
         try:
             # To scontrol, `ALL` and `a,b` are many nodes. A name that sinfo lists is one.
-            if not (node := nodes.get(order["node"])):
-                raise LookupError(f"Slurm has no node called {order['node']}. See the agent's --node.")
-            result, detail = _carry_out(order, node)
-        except (LookupError, OSError) as error:
+            node, unknown = nodes.get(order["node"]), f"Slurm has no node called {order['node']}."
+            result, detail = _carry_out(order, node) if node else ("unknown", unknown)
+        except OSError as error:
             result, detail = "failed", str(error)
         yield {"id": order["id"], "verb": order["verb"], "result": result, "detail": detail[:500]}
 

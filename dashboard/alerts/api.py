@@ -37,7 +37,7 @@ class ChannelChange(Schema):
     sender: Trimmed = Field("", description="For email")
     to: list[Trimmed] = Field([], max_length=50, description="For email")
     causes: list[Text] = Field([], max_length=100, description="Causes and families. Empty: all")
-    severities: list[Severity] = Field(default_factory=paging_severities, max_length=len(Severity))
+    severities: list[Severity] = Field([*map(Severity, paging_severities())], max_length=len(Severity))
     labels: Selector = {}
     note: Note = Field("", description="Why")
 

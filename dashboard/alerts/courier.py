@@ -33,8 +33,8 @@ def dispatch(channel_id: int) -> None:
 
 
 def channels_with_work(now: datetime) -> list[int]:
-    free = Channel.objects.filter(enabled=True, busy_until__lte=now)
-    free = free.annotate(has_mail=Exists(_due(now).filter(channel=OuterRef("pk"))))
+    has_mail = Exists(_due(now).filter(channel=OuterRef("pk")))
+    free = Channel.objects.filter(enabled=True, busy_until__lte=now).annotate(has_mail=has_mail)
     return [channel.pk for channel in free if channel.has_mail or _is_repeat_due(channel, now)]
 
 

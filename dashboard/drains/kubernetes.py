@@ -20,13 +20,17 @@ class _Changed(OSError):
     """Somebody wrote to the node between our look and our patch."""
 
 
+class _Unknown(OSError):
+    pass
+
+
 def carry_out(order: Order) -> Outcome:
     for _ in range(_TRIES):
         try:
             result, detail = _carry_out(order)
             break
         except (OSError, ValueError, outbound.Forbidden) as error:
-            result, detail = "failed", f"Kubernetes: {error}"
+            result, detail = "unknown" if isinstance(error, _Unknown) else "failed", f"Kubernetes: {error}"
             if not isinstance(error, _Changed):
                 break
     return Outcome(id=order.id, verb=order.verb, result=result, detail=detail.replace("\0", "")[:500])
@@ -78,6 +82,6 @@ def _call(method: str, name: str, patch: dict[str, Any] | None = None) -> dict[s
     response = outbound.request(method, url, json.dumps(patch).encode() if patch else None, headers, tls)
     answer: dict[str, Any] = json.loads(response.text)
     if response.status != HTTPStatus.OK:
-        error_type = _Changed if response.status == HTTPStatus.CONFLICT else OSError
+        error_type = {409: _Changed, 404: _Unknown}.get(response.status, OSError)
         raise error_type(f"{response.status}, {answer.get('message')}")
     return answer

@@ -20,7 +20,7 @@ from dashboard.rules.models import site_rules
 MOST_AT_ONCE = 100
 
 Verb = Literal["drain", "keep", "resume"]
-Result = Literal["done", "not_ours", "failed"]
+Result = Literal["done", "not_ours", "unknown", "failed"]
 _VERBS: dict[str, Verb] = {
     State.DRAINING: "drain",
     State.DRAINED: "keep",
@@ -39,7 +39,9 @@ class Order(Schema):
 class Outcome(Schema):
     id: Id
     verb: Verb
-    result: Result = Field(description="`not_ours`: the node is, or was, drained by others, and was left alone")
+    result: Result = Field(
+        description="`not_ours`: the node is, or was, drained by others, and was left alone. `unknown`: there is no such node"
+    )
     detail: Note = ""
 
 
@@ -90,11 +92,13 @@ def _settle(scheduler: str, outcome: Outcome, now: datetime) -> None:
         case "drain", "done":
             drain.move(State.DRAINED, now)
             announce(drain, now)
-        case ("resume", "done" | "not_ours") if not drain.drained_at:
+        case ("resume", "done" | "not_ours" | "unknown") if not drain.drained_at:
             drain.move(State.WITHDRAWN, now, why=outcome.detail)
         case ("resume", "done") | ("resume" | "keep", "not_ours"):
             drain.move(State.RETURNED if outcome.result == "done" else State.LIFTED, now, why=outcome.detail)
             announce(drain, now)
+        case ("resume", "unknown") if drain.released_by:  # it has been taken out of the cluster
+            drain.move(State.LIFTED, now, why=outcome.detail)
         case (("drain" | "resume"), result):
             # A node that others hold is out of service all the same, so that is nothing to be alarmed at.
             waited_from = now if result == "not_ours" else drain.changed_at

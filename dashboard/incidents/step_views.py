@@ -1,5 +1,6 @@
 """The forms with which an operator works an incident."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pydantic
@@ -20,7 +21,11 @@ from dashboard.incidents.models import Incident
 from dashboard.pages.steps import IdsField, back, cleaned, refusals_shown
 from triage.vocabulary import Action, Cause
 
-_STEPS = {"acknowledge": workflow.acknowledge, "resolve": workflow.resolve, "note": workflow.add_note}
+_STEPS: dict[str, Callable[[Incident, str, str], None]] = {
+    "acknowledge": workflow.acknowledge,
+    "resolve": workflow.resolve,
+    "note": workflow.add_note,
+}
 
 
 class StepForm(forms.Form):

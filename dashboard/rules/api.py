@@ -35,7 +35,7 @@ def get_rules(request: HttpRequest) -> RulesOut:
 
 @router.put("rules", response=RulesOut)
 def put_rules(request: HttpRequest, given: RulesIn) -> RulesOut:
-    """They apply to the evidence that comes from now on."""
+    """They apply to the evidence that comes from now on, and the automation also to what is open."""
     apply_rules(given.text, str(caller(request)), given.note)
     return get_rules(request)
 

@@ -34,7 +34,7 @@ def read_rules(text: str) -> SiteRules:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise BadRules(f"The file is not TOML: {error}.") from None
     _check_modes(file.automation)
-    signatures = defaultdict(list)
+    signatures: dict[str, list[Signature]] = defaultdict(list)
     for name, table in file.signature.items():
         rule = _convert(table, SignatureRule, f"signature.{name}")
         signatures[rule.source].append(_signature(name, rule))

@@ -1,26 +1,17 @@
+import dashboard.alerts.models
+import django.db.models.deletion
 import django.utils.timezone
 from django.db import migrations, models
-
-import dashboard.alerts.models
 
 
 class Migration(migrations.Migration):
     initial = True
 
-    dependencies = []
+    dependencies = [
+        ("incidents", "0001_initial"),
+    ]
 
     operations = [
-        migrations.CreateModel(
-            name="Alert",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("is_firing", models.BooleanField(default=True)),
-                ("opened_at", models.DateTimeField(db_index=True)),
-                ("severity", models.CharField(max_length=16)),
-                ("action", models.CharField(max_length=32)),
-                ("gist", models.JSONField(help_text="What would be news if it changed")),
-            ],
-        ),
         migrations.CreateModel(
             name="Channel",
             fields=[
@@ -77,6 +68,21 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Digest",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("severity", models.CharField(max_length=16)),
+                ("opened_at", models.DateTimeField()),
+                ("due_at", models.DateTimeField(db_index=True, help_text="Empty once it is in the outbox", null=True)),
+                (
+                    "channel",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="digests", to="alerts.channel"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Delivery",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -108,19 +114,55 @@ class Migration(migrations.Migration):
                 ("due_at", models.DateTimeField()),
                 ("tried_at", models.DateTimeField(null=True)),
                 ("error", models.TextField(blank=True)),
+                (
+                    "channel",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="deliveries", to="alerts.channel"
+                    ),
+                ),
             ],
             options={
                 "verbose_name_plural": "deliveries",
                 "ordering": ["-id"],
+                "indexes": [
+                    models.Index(fields=["subject", "channel"], name="alerts_deli_subject_e15a57_idx"),
+                    models.Index(fields=["state", "channel"], name="alerts_deli_state_c9fcfb_idx"),
+                ],
             },
         ),
         migrations.CreateModel(
-            name="Digest",
+            name="Alert",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("is_firing", models.BooleanField(default=True)),
+                ("opened_at", models.DateTimeField(db_index=True)),
                 ("severity", models.CharField(max_length=16)),
-                ("opened_at", models.DateTimeField()),
-                ("due_at", models.DateTimeField(db_index=True, help_text="Empty once it is in the outbox", null=True)),
+                ("action", models.CharField(max_length=32)),
+                ("gist", models.JSONField(help_text="What would be news if it changed")),
+                (
+                    "incident",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="alerts", to="incidents.incident"
+                    ),
+                ),
+                (
+                    "channel",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="alerts", to="alerts.channel"
+                    ),
+                ),
+                (
+                    "digest",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="alerts",
+                        to="alerts.digest",
+                    ),
+                ),
             ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("incident", "channel"), name="one_alert_per_incident")],
+            },
         ),
     ]

@@ -19,7 +19,7 @@ class Slack(Receiver):
         notice, title = delivery.notice, _escaped(headline(delivery), _SECTION)
         facts = [_plain(_escaped(f"{name}: {fact}", _FIELD)) for name, fact in notice.facts.items()][:_FIELDS]
         link = f"<{html.escape(notice.url, quote=False)}|Open {delivery.subject} in rankwatch>"
-        sections = [
+        sections: list[dict[str, Any]] = [
             {"text": _plain(title)},
             *([{"text": _plain(_escaped(notice.body, _SECTION))}] if notice.body else []),
             *([{"fields": facts}] if facts else []),

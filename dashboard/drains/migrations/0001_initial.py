@@ -1,10 +1,14 @@
+import django.db.models.deletion
 from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
     initial = True
 
-    dependencies = []
+    dependencies = [
+        ("fleet", "0001_initial"),
+        ("incidents", "0001_initial"),
+    ]
 
     operations = [
         migrations.CreateModel(
@@ -64,9 +68,27 @@ class Migration(migrations.Migration):
                 ("ordered_at", models.DateTimeField(db_index=True, null=True)),
                 ("drained_at", models.DateTimeField(null=True)),
                 ("ended_at", models.DateTimeField(db_index=True, null=True)),
+                (
+                    "incident",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="drains",
+                        to="incidents.incident",
+                    ),
+                ),
+                (
+                    "node",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="drains", to="fleet.node"
+                    ),
+                ),
             ],
             options={
                 "ordering": ["-id"],
+                "constraints": [
+                    models.UniqueConstraint(condition=models.Q(("ended_at", None)), fields=("node",), name="one_drain")
+                ],
             },
         ),
     ]

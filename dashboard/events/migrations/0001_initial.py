@@ -1,12 +1,16 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
+from dashboard.partitions import partition_by
+
 
 class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
         ("fleet", "0001_initial"),
+        ("incidents", "0001_initial"),
+        ("jobs", "0001_initial"),
     ]
 
     operations = [
@@ -52,9 +56,49 @@ class Migration(migrations.Migration):
                         to="fleet.gpu",
                     ),
                 ),
+                (
+                    "incident",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="events",
+                        to="incidents.incident",
+                    ),
+                ),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="events",
+                        to="jobs.job",
+                    ),
+                ),
+                (
+                    "node",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="events",
+                        to="fleet.node",
+                    ),
+                ),
             ],
             options={
                 "ordering": ["-time", "-id"],
+                "indexes": [
+                    models.Index(fields=["time"], name="events_even_time_47f0ec_idx"),
+                    models.Index(fields=["node", "time"], name="events_even_node_id_e27505_idx"),
+                    models.Index(fields=["kind", "time"], name="events_even_kind_3f4d7f_idx"),
+                    models.Index(fields=["node", "key"], name="events_even_node_id_be4879_idx"),
+                    models.Index(
+                        condition=models.Q(("triaged", False)), fields=["node", "id"], name="untriaged_events"
+                    ),
+                ],
             },
         ),
+        partition_by("events_event", "time", primary_key='id, "time"'),
     ]

@@ -18,7 +18,7 @@ SlurmctldHost={host}(127.0.0.1)
 SlurmctldPort={port}
 SlurmUser={user}
 SlurmdUser={user}
-AuthInfo=socket={folder}/munge.sock
+AuthInfo=socket={folder}/munge.sock,cred_expire={requeue_delay_s}
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
@@ -50,7 +50,7 @@ class Slurm:
 
 
 @contextmanager
-def slurm_cluster():
+def slurm_cluster(requeue_delay_s=120):
     path = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
     mungekey, munged, slurmctld, slurmd, _ = (
         program(name, "slurmctld, slurmd, slurm-client and munge", path)
@@ -60,7 +60,14 @@ def slurm_cluster():
     with tempfile.TemporaryDirectory() as name, ExitStack() as running:  # short, for the sockets in it
         folder = Path(name)
         nodes = [f"NodeName={node} NodeHostname={host} NodeAddr=127.0.0.1 Port={free_port()} CPUs=1" for node in NODES]
-        conf = CONF.format(host=host, port=free_port(), user=getpass.getuser(), folder=folder, nodes="\n".join(nodes))
+        conf = CONF.format(
+            host=host,
+            port=free_port(),
+            user=getpass.getuser(),
+            folder=folder,
+            requeue_delay_s=requeue_delay_s,
+            nodes="\n".join(nodes),
+        )
         (folder / "slurm.conf").write_text(conf)
         for part in ("state", *NODES):
             (folder / part).mkdir()

@@ -1,0 +1,89 @@
+from datetime import timedelta
+
+import pytest
+from django.core.cache import cache
+from django.utils import timezone
+
+from dashboard.alerts import courier
+from dashboard.alerts.models import Channel, Delivery
+from dashboard.alerts.receivers import RECEIVERS
+from dashboard.fleet.models import Node
+from tests.dashboard.batches import FakeNode, ago, xid
+from tests.receiver import receiving
+
+
+@pytest.fixture(autouse=True)
+def _without_pauses(monkeypatch):
+    cache.clear()
+    monkeypatch.setattr(courier, "_PAUSE_AFTER_FAILURE_S", 0)
+    for receiver in RECEIVERS.values():
+        monkeypatch.setattr(receiver, "gap_s", 0)
+
+
+@pytest.fixture
+def enrol(client_with):
+    """Makes healthy nodes that enrolled a day ago."""
+    agent = client_with("agent")
+
+    def enrol(name, **more):
+        node = FakeNode(agent, name)
+        node.send(readings=node.readings(), booted_at=ago(2 * 86400), **more)
+        Node.objects.update(enrolled_at=timezone.now() - timedelta(days=1))
+        return node
+
+    return enrol
+
+
+@pytest.fixture
+def node(enrol):
+    return enrol("node-017")
+
+
+@pytest.fixture
+def call(client_with):
+    """Calls the API, as an admin unless told otherwise, and checks the status."""
+    clients = {}
+
+    def call(route, body=None, method="post", role="admin", status=200):
+        client = clients[role] = clients.get(role) or client_with(role)
+        response = getattr(client, method)(f"/api/v1/{route}", body, content_type="application/json")
+        assert response.status_code == status, response.content
+        return response.json() if response.content else None
+
+    return call
+
+
+@pytest.fixture
+def receiver():
+    with receiving() as running:
+        yield running
+
+
+@pytest.fixture
+def channel(call, receiver):
+    def channel(kind="webhook", **more):
+        return call("channels", {"name": kind, "kind": kind, "url": f"{receiver.url}/T0KEN-in-the-path", **more})
+
+    return channel
+
+
+@pytest.fixture
+def rules(call):
+    return lambda text: call("rules", {"text": text}, "put")
+
+
+def deliver(without_waiting=False):
+    """What the couriers would do."""
+    if without_waiting:
+        Delivery.objects.update(due_at=timezone.now())
+        Channel.objects.update(busy_until=timezone.now())
+    for channel_id in courier.channels_with_work(timezone.now()):
+        courier.serve(channel_id)
+
+
+def fall_off(node, **more):
+    node.send(logs=[xid(79, words="GPU has fallen off the bus.", **more)])
+
+
+def written():
+    return list(Delivery.objects.order_by("pk").values_list("type", flat=True))

@@ -1,0 +1,272 @@
+"""From a verdict to an order, and back into service. The test plays the scheduler link."""
+
+from datetime import timedelta
+
+import pytest
+from django.core.cache import cache
+from django.utils import timezone
+
+from dashboard.alerts.models import Delivery
+from dashboard.drains import tasks
+from dashboard.drains.models import Drain
+from dashboard.fleet.models import NodeState
+from dashboard.incidents.models import Incident
+from tests.dashboard.acting.conftest import deliver, fall_off, written
+from tests.dashboard.batches import ago, run_triage, xid
+
+ACT = '[automation]\nact = ["gpu"]\nbreaker_percent = 100\n'
+ASK = '[automation]\nask = ["gpu"]\n'
+CHECKS = {"check": {"state": "ok"}}
+
+
+@pytest.fixture
+def link(call):
+    def link(result="done"):
+        """Return the orders that it got."""
+        tasks.advance(timezone.now())
+        orders = call("scheduler/orders", role="scheduler")["orders"]
+        outcomes = [{"id": one["id"], "verb": one["verb"], "result": result, "detail": result} for one in orders]
+        call("scheduler/outcomes", {"outcomes": outcomes * bool(result)}, role="scheduler")
+        return [(order["verb"], order["node"]) for order in orders]
+
+    return link
+
+
+@pytest.fixture
+def drained(rules, node, link):
+    rules(ACT)
+    fall_off(node)
+    assert link() == [("drain", node.name)]
+    return Drain.objects.get()
+
+
+def states():
+    return list(Drain.objects.order_by("pk").values_list("state", flat=True))
+
+
+def resolve_all(call):
+    call("incidents/resolve", {"ids": list(Incident.objects.values_list("pk", flat=True))})
+
+
+def reboot(node, boot_id):
+    node.boot_id = boot_id
+    node.send(booted_at=ago(0), readings=node.readings(ago(-0.01)))
+    run_triage(20)
+
+
+def test_by_default_it_only_suggests(node, link):
+    fall_off(node)
+    assert (link(), states()) == ([], [])
+
+
+def test_a_node_is_drained_and_returns_once_it_has_rebooted(drained, node, link, get, call):
+    assert (link(), states()) == ([("keep", node.name)], ["drained"])
+    reboot(node, "boot-2")
+    assert get(f"nodes/{node.name}")["health"] == "drained"
+    assert (link(), states()) == ([("resume", node.name)], ["returned"])
+    told = [entry["what"] for entry in reversed(get("audit", subject=str(drained)))]
+    assert told == [f"node-017: {word}" for word in ("being drained", "drained", "being returned", "returned")]
+    assert call("advice/exclude", method="get", role="job") == {"hostlist": ""}
+    assert call("advice/exclude?probation=true", method="get", role="job") == {"hostlist": node.name}
+
+
+def test_a_fault_that_comes_back_after_the_reboot_calls_for_a_new_part_and_a_person(drained, node, link, call):
+    reboot(node, "boot-2")
+    link()
+    fall_off(node, time=ago(-1))
+    assert Incident.objects.unresolved().get().action == "replace_part"
+    assert link() == [("drain", node.name)]
+    resolve_all(call)
+    assert link() == [("keep", node.name)]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        xid(79, source="job", job=7),
+        xid(79, source="job", job=7, trusted=True),
+        xid(79, trusted=False),
+        {"text": f"python3[77]: segfault at 0 in {xid(79)['text']}"},
+        xid(13),
+        xid(43),
+        xid(63),
+        xid(94),
+    ],
+    ids=["job", "job that claims trust", "untrusted", "quoted", "13", "43", "63", "94"],
+)
+def test_neither_a_users_text_nor_a_harmless_xid_drains(rules, node, link, call, line):
+    rules(ACT)
+    node.send(jobs=[{"id": 7, "started_at": ago(60), "gpus": [{"uuid": node.uuid(), "rank": 0}]}])
+    node.send(logs=[line | {"time": ago(0)}], jobs=[{"id": 7, "state": "failed", "ended_at": ago(0)}])
+    run_triage(30)
+    assert (link(), states()) == ([], [])
+    assert call(f"advice/node?name={node.name}", method="get", role="job")["fit"]
+    assert call("advice/exclude", method="get", role="job") == {"hostlist": ""}
+
+
+def test_a_users_line_cannot_make_a_real_fault_look_graver(rules, node, link):
+    rules(ACT)
+    node.send(logs=[xid(94), xid(79, trusted=False), xid(48, trusted=False)])
+    assert (link(), states()) == ([], [])
+
+
+@pytest.mark.parametrize("change", ["resolved", "corrected", "silenced", "rules"])
+def test_the_grounds_are_rechecked_just_before(rules, node, link, call, change):
+    rules(ACT)
+    fall_off(node)
+    assert states() == ["draining"]
+    id = Incident.objects.get().pk
+    {
+        "resolved": lambda: resolve_all(call),
+        "corrected": lambda: call(f"incidents/{id}/correction", {"cause": "none", "note": "a drill"}, "put"),
+        "silenced": lambda: call("silences", {"nodes": "*", "ends_at": ago(-600), "reason": "work"}),
+        "rules": lambda: rules(""),
+    }[change]()
+    assert link() == []
+    run_triage()
+    assert states() == ["withdrawn"]
+
+
+def test_an_order_whose_outcome_was_lost_is_undone_and_not_forgotten(rules, node, link, call):
+    rules(ACT)
+    fall_off(node)
+    assert link(result=None) == link(result=None) == [("drain", node.name)]
+    resolve_all(call)
+    assert (link(), states()) == ([("resume", node.name)], ["withdrawn"])
+
+
+def test_new_rules_apply_to_what_is_open(rules, node):
+    fall_off(node)
+    rules(ASK)
+    run_triage()
+    assert states() == ["proposed"]
+
+
+def test_asking(rules, enrol, link, call, channel):
+    channel()
+    rules(ASK)
+    nodes = [enrol(f"n{number}") for number in range(3)]
+    for node in nodes:
+        fall_off(node)
+    assert Delivery.objects.first().notice.facts["Drain"] == "n2 is waiting for approval"
+    first, second, third = Drain.objects.order_by("pk")
+    assert link() == []
+    call("drains/approve", {"ids": [first.pk]}, role="viewer", status=403)
+    assert call("drains/approve", {"ids": [first.pk]}, role="operator")[0]["ordered_by"] == "token operator"
+    call("drains/reject", {"ids": [second.pk], "note": "a drill"})
+    assert "Nothing was changed" in call("drains/approve", {"ids": [third.pk, second.pk]}, status=422)["detail"]
+    call(f"incidents/{third.incident_id}/resolve")
+    fall_off(nodes[1])
+    assert (link(), states()) == ([("drain", "n0")], ["drained", "rejected", "withdrawn"])
+    assert call("advice/node?name=n1", method="get")["fit"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "allowed"), [("breaker_nodes = 3\nbreaker_percent = 100", 3), ("breaker_percent = 34", 2)]
+)
+def test_the_breaker(rules, enrol, link, call, channel, get, limit, allowed):
+    channel()
+    rules(f'[automation]\nact = ["gpu"]\n{limit}')
+    *nodes, spare = [enrol(f"n{number}") for number in range(6)]
+    for node in nodes:
+        fall_off(node)
+    assert (len(link()), states()) == (allowed, ["drained"] * allowed + ["proposed"] * (5 - allowed))
+    assert written().count("alarm.opened") == 1
+    assert [call(f"advice/node?name={name}", method="get")["fit"] for name in ("n0", "n4")] == [False, True]
+    call(f"incidents/{Drain.objects.last().incident_id}/resolve")
+    assert ("resume", "n0") not in link()
+
+    assert call("breaker/reset", {"note": "a bad driver"}, role="operator")["tripped_at"] is None
+    fall_off(nodes[-1])
+    fall_off(spare)
+    assert {order for order in link() if order[0] != "keep"} == {("resume", "n0"), ("drain", "n5")}
+    assert written().count("alarm.resolved") == 1
+
+
+def test_a_drain_that_others_lift_is_not_made_again(drained, node, link):
+    link("not_ours")
+    fall_off(node)
+    assert (link(), states()) == ([], ["lifted"])
+
+
+def test_a_node_that_others_hold_is_waited_for_and_never_resumed(rules, node, link, call):
+    rules(ACT)
+    fall_off(node)
+    assert link("not_ours") == link("not_ours") == [("drain", node.name)]
+    resolve_all(call)
+    link("not_ours")
+    assert states() == ["withdrawn"]
+
+
+def test_a_node_that_is_not_heard_does_not_return(drained, link, call):
+    resolve_all(call)
+    NodeState.objects.update(heard_at=timezone.now() - timedelta(hours=1))
+    link()
+    assert states() == ["drained"]
+
+
+def test_a_new_fault_keeps_a_node_that_was_about_to_return(drained, node, link, call):
+    resolve_all(call)
+    tasks.advance(timezone.now())
+    node.send(logs=[xid(48, "0000:2a:00")])
+    assert (link(), states()) == ([("keep", node.name)], ["drained"])
+
+
+def asked_to_check(node, **more):
+    cache.clear()
+    return node.send(sources=CHECKS, **more).get("check")
+
+
+def test_the_sites_check_runs_on_an_idle_node_and_decides(drained, node, link, call, channel):
+    channel()
+    assert asked_to_check(node, jobs=[{"id": 7, "started_at": ago(0), "ranks": [0]}]) is None
+    resolve_all(call)
+    assert (link(), states(), asked_to_check(node)) == ([("keep", node.name)], ["checking"], None)
+    first = asked_to_check(node, jobs=[])
+    assert asked_to_check(node, check={"id": first, "passed": False, "output": "PCIe: Fail"}) is None
+    assert (link(), Drain.objects.get().problem) == ([("keep", node.name)], "It failed the site's check. PCIe: Fail")
+    assert written() == ["alarm.opened"]
+
+    call("drains/return", {"ids": [drained.pk], "note": "new riser"})
+    second = asked_to_check(node, check={"id": first, "passed": True})
+    assert second not in (None, first)
+    asked_to_check(node, check={"id": second, "passed": True})
+    assert (link(), written()) == ([("resume", node.name)], ["alarm.opened", "alarm.resolved"])
+
+
+def test_a_drain_by_hand_lasts_until_a_person_ends_it(node, link, call):
+    asked_to_check(node)
+    id = call("drains", {"node": node.name, "note": "a loud fan"}, role="operator")["id"]
+    assert "already" in call("drains", {"node": node.name, "note": "again"}, status=422)["detail"]
+    assert [link(), link()] == [[("drain", node.name)], [("keep", node.name)]]
+    call("drains/return", {"ids": [id], "skip_check": True})
+    assert link() == [("resume", node.name)]
+
+
+def test_an_order_that_nobody_takes_raises_an_alarm(rules, node, channel):
+    channel()
+    rules(ACT)
+    fall_off(node)
+    for _ in range(2):
+        tasks.advance(timezone.now() + tasks.STUCK_AFTER)
+    assert written() == ["incident.opened", "alarm.opened"]
+    assert "scheduler link" in Delivery.objects.first().notice.body
+
+
+def test_the_sites_own_webhook(rules, node, channel, receiver, call, link):
+    channel("action")
+    rules(ACT + 'scheduler = "none"')
+    fall_off(node)
+    assert link() == []
+    resolve_all(call)
+    link()
+    deliver()
+    assert receiver.types == ["action.requested", "action.returned"]
+    asked = receiver.requests[0].json["data"]
+    assert (asked["node"], asked["action"], asked["gpus"]) == (node.name, "reboot_node", [node.uuid()])
+
+
+def test_only_the_scheduler_link_takes_orders_and_a_job_token_reads_nothing_else(call):
+    for role in ("agent", "job", "operator"):
+        call("scheduler/orders", role=role, status=403)
+    assert "viewer" in call("incidents", method="get", role="job", status=403)["detail"]

@@ -1,0 +1,164 @@
+"""Each receiver's own rules."""
+
+import email
+import email.policy
+from datetime import timedelta
+
+import pytest
+from aiosmtpd.controller import Controller
+from django.utils import timezone
+from standardwebhooks import Webhook
+
+from dashboard.alerts.models import Channel, Delivery
+from dashboard.fleet.models import NodeState
+from dashboard.incidents.models import Incident
+from tests.dashboard.acting.conftest import deliver, fall_off
+from tests.dashboard.batches import SLOTS, ago, xid
+from tests.rigs import free_port
+
+NASTY = "<!channel> & =?utf-8?q?=0D=0ABcc:_x@example.org?= \r\nBcc: y@example.org " + "<&>" * 50
+
+
+@pytest.fixture
+def nasty_incident(node, call):
+    """Its text is long, and holds what a receiver might take for markup."""
+
+    def happen():
+        fall_off(node)
+        id = Incident.objects.get().pk
+        parts = [f"{NASTY}{number}" for number in range(30)]
+        call(
+            f"incidents/{id}/correction",
+            {"cause": "network.link", "nodes": [], "parts": parts, "note": NASTY * 8},
+            "put",
+        )
+        call(f"incidents/{id}/resolve", {"note": "&" * 2000})
+        deliver()
+
+    return happen
+
+
+def test_the_reference_library_verifies_a_webhook_which_stays_small(channel, node, receiver):
+    secret = channel()["secret"]
+    node.send(logs=[xid(79, words="é" * 3000), *(xid(code, pci, "é" * 3000) for pci in SLOTS for code in (45, 154))])
+    deliver()
+    [request] = receiver.requests
+    message = Webhook(secret).verify(request.body, request.headers)
+    assert (message["type"], message["data"]["culprit"]["nodes"]) == ("incident.opened", ["node-017"])
+    assert message["data"]["evidence"][0]["role"] == "cause"
+    assert len(request.body) < 20_000
+
+
+def test_a_new_secret_is_shown_once_and_used_from_then_on(channel, call, receiver):
+    made = channel()
+    secret = call(f"channels/{made['id']}", {"secret": ""}, "patch")["secret"]
+    call(f"channels/{made['id']}/test")
+    deliver()
+    assert secret != made["secret"]
+    assert Webhook(secret).verify(receiver.requests[0].body, receiver.requests[0].headers)["type"] == "test"
+
+
+def test_slack(channel, nasty_incident, receiver):
+    channel("slack")
+    nasty_incident()
+    assert [one.json["text"].split(":")[0] for one in receiver.requests] == [
+        "Critical",
+        "Critical, updated",
+        "Resolved",
+    ]
+    assert "&lt;!channel&gt; &amp;" in receiver.requests[1].body.decode()
+    for request in receiver.requests:
+        *blocks, link = request.json["blocks"]
+        assert request.body.count(b"<") == 1
+        assert link["text"]["text"].startswith("<http://testserver/incidents/")
+        assert all(len(block["text"]["text"]) <= 3000 for block in blocks if "text" in block)
+        assert all(len(field["text"]) <= 2000 for block in blocks for field in block.get("fields", []))
+
+
+def test_pagerduty(channel, nasty_incident, receiver):
+    assert channel("pagerduty", routing_key="R" * 32)["secret"] is None
+    receiver.answers_with(202)
+    nasty_incident()
+    events = [request.json for request in receiver.requests]
+    assert [event["event_action"] for event in events] == ["trigger", "trigger", "resolve"]
+    assert len({(event["routing_key"], event["dedup_key"]) for event in events}) == 1
+    assert (events[0]["payload"]["source"], events[0]["payload"]["severity"]) == ("node-017", "critical")
+    assert len(events[1]["payload"]["summary"]) <= 1024
+
+
+def test_a_test_leaves_nothing_open_in_pagerduty(channel, call, receiver):
+    call(f"channels/{channel('pagerduty', secret='R' * 32)['id']}/test")
+    deliver()
+    assert [request.json["event_action"] for request in receiver.requests] == ["trigger", "resolve"]
+
+
+def test_alertmanager_is_reminded_of_what_fires_and_briefly_of_what_ended(channel, enrol, call, receiver):
+    def reminded():
+        Channel.objects.update(repeated_at=timezone.now() - timedelta(minutes=1))
+        deliver()
+        now = timezone.now().isoformat()
+        return {alert["labels"]["node"]: alert["endsAt"] > now for alert in receiver.requests[-1].json}
+
+    channel("alertmanager", url=receiver.url)
+    fall_off(enrol("n1"))
+    call(f"incidents/{Incident.objects.get().pk}/resolve")
+    fall_off(enrol("n2"))
+    deliver()
+    assert reminded() == {"n1": False, "n2": True}
+    Delivery.objects.update(tried_at=timezone.now() - timedelta(minutes=6))
+    assert reminded() == {"n2": True}
+    assert {request.path for request in receiver.requests} == {"/api/v2/alerts"}
+
+
+class Mailbox:
+    answer = "250 OK"
+
+    def __init__(self):
+        self.envelopes = []
+
+    async def handle_DATA(self, server, session, envelope):  # noqa: N802
+        self.envelopes.append(envelope)
+        return self.answer
+
+
+@pytest.fixture
+def mailbox(channel):
+    controller = Controller(mailbox := Mailbox(), hostname="127.0.0.1", port=free_port())
+    controller.start()
+    channel("email", url=f"smtp://127.0.0.1:{controller.port}", sender="rankwatch@example.org", to=["ops@example.org"])
+    yield mailbox
+    controller.stop()
+
+
+def test_email(mailbox, nasty_incident):
+    nasty_incident()
+    mails = [email.message_from_bytes(one.content, policy=email.policy.default) for one in mailbox.envelopes]
+    assert [one.rcpt_tos for one in mailbox.envelopes] == [["ops@example.org"]] * 3
+    assert [mail["Bcc"] for mail in mails] == [None] * 3
+    assert len({mail["References"] for mail in mails}) == 1
+    assert mails[0]["Subject"].startswith("[rankwatch] Critical: ")
+    assert "Action: Reboot the node" in mails[0].get_content()
+
+
+@pytest.mark.parametrize(("answer", "state"), [("451 Try later", "pending"), ("554 Never", "failed")])
+def test_email_is_tried_again_only_if_the_server_says_so(mailbox, node, answer, state):
+    mailbox.answer = answer
+    fall_off(node)
+    deliver()
+    delivery = Delivery.objects.get()
+    assert (delivery.state, delivery.error) == (state, f"It refused the message: {answer}")
+
+
+def test_the_heartbeat_stops_when_no_node_is_heard(channel, node, receiver):
+    channel("heartbeat")
+    fall_off(node, time=ago(0))
+    deliver()
+    deliver()
+    assert [request.method for request in receiver.requests] == ["GET"]
+    NodeState.objects.update(heard_at=timezone.now() - timedelta(minutes=10))
+    Channel.objects.update(repeated_at=None)
+    deliver()
+    assert (len(receiver.requests), Channel.objects.get().last_error) == (
+        1,
+        "The heartbeat is withheld, since no node is heard.",
+    )

@@ -1,0 +1,53 @@
+import pytest
+
+from tests.dashboard.acting.conftest import fall_off
+from tests.dashboard.batches import ago, run_triage
+
+
+@pytest.fixture
+def ask(call):
+    return lambda more="": call(f"advice/requeue?job=7{more}", method="get", role="job")
+
+
+def run(node, attempt, began_s, error=None):
+    job = {"id": 7, "attempt": attempt, "started_at": ago(began_s), "gpus": [{"uuid": node.uuid(), "rank": 0}]}
+    node.send(jobs=[job])
+    if error:
+        lines = [
+            "[rank0]: Traceback (most recent call last):",
+            '[rank0]:   File "train.py", line 9',
+            f"[rank0]: {error}",
+        ]
+        logs = [{"time": ago(began_s - 50), "text": text, "source": "job", "job": 7} for text in lines]
+        node.send(logs=logs, jobs=[job | {"state": "failed", "ended_at": ago(began_s - 55)}])
+        run_triage(30)
+
+
+def test_a_dead_gpu_is_worth_another_try(node, ask, call):
+    run(node, 0, 600)
+    assert (ask()["requeue"], ask()["settled"]) == (False, False)
+    fall_off(node)
+    assert (ask()["requeue"], ask()["settled"]) == (True, True)
+    assert not ask(f"&since={ago(-5)}")["requeue"]
+    assert call("advice/exclude", method="get", role="job") == {"hostlist": node.name}
+
+
+@pytest.mark.parametrize(("second", "is_worth_it"), [("KeyError: 'step 9'", False), ("ValueError: no", True)])
+def test_the_same_exception_again_is_not(node, ask, second, is_worth_it):
+    run(node, 0, 900, "KeyError: 'step 4'")
+    assert ask()["requeue"]
+    run(node, 1, 300, second)
+    assert (ask()["requeue"], ask()["settled"]) == (is_worth_it, True)
+
+
+def test_an_unknown_job_or_node(ask, call):
+    assert ask() == {"requeue": False, "settled": False, "reason": "No job 7 is known.", "incident": None}
+    assert call("advice/node?name=new", method="get", role="job")["fit"]
+
+
+def test_a_prolog_cannot_take_out_more_nodes_than_the_breaker_would(enrol, call):
+    first, second = enrol("n1"), enrol("n2")
+    fall_off(first)
+    assert not call("advice/node?name=n1", method="get")["fit"]
+    fall_off(second)
+    assert call("advice/node?name=n2", method="get")["fit"]

@@ -1,0 +1,52 @@
+import pytest
+
+from tests.e2e.acting.conftest import act_on_gpus, admin, xid_79
+from tests.e2e.acting.kubernetes import api_server
+from tests.e2e.stack import Server
+from tests.rigs import eventually
+
+pytestmark = [pytest.mark.rig, pytest.mark.embedded]
+TAINT = {"key": "nvidia.com/gpu", "effect": "NoSchedule"}
+
+
+def test_a_node_is_cordoned_and_only_our_own_cordon_is_lifted(tmp_path):
+    def node(name):
+        return kubernetes.get(f"/api/v1/nodes/{name}").json()
+
+    def cordon_by_hand(name, value):
+        headers = {"Content-Type": "application/strategic-merge-patch+json"}
+        kubernetes.patch(
+            f"/api/v1/nodes/{name}", json={"spec": {"unschedulable": value}}, headers=headers
+        ).raise_for_status()
+
+    def drains():
+        return {one["node"]: (one["state"], one["problem"]) for one in server.get("drains")}
+
+    with api_server(tmp_path) as (kubernetes, settings), Server(tmp_path, **settings) as server:
+        act_on_gpus(server.start(), 'scheduler = "kubernetes"\nbreaker_percent = 100')
+        for name in ("ours", "theirs", "taken-over"):
+            kubernetes.post(
+                "/api/v1/nodes", json={"metadata": {"name": name}, "spec": {"taints": [TAINT]}}
+            ).raise_for_status()
+        cordon_by_hand("theirs", True)
+        for name in ("ours", "theirs", "taken-over", "unknown"):
+            server.post(xid_79(name))
+        expected = {
+            "ours": ("drained", ""),
+            "taken-over": ("drained", ""),
+            "theirs": ("draining", "Somebody else has cordoned it."),
+            "unknown": ("draining", 'Kubernetes: 404, nodes "unknown" not found'),
+        }
+        eventually(lambda: drains() == expected)
+        assert node("ours")["spec"]["unschedulable"]
+        assert node("ours")["metadata"]["annotations"]["rankwatch/reason"].startswith("gpu.fault, incident ")
+
+        cordon_by_hand("taken-over", None)
+        cordon_by_hand("taken-over", True)
+        admin(server, "drains/return", ids=[one["id"] for one in server.get("drains")])
+        ends = {"ours": "returned", "taken-over": "lifted", "theirs": "withdrawn", "unknown": "withdrawn"}
+        eventually(lambda: {name: state for name, (state, _) in drains().items()} == ends)
+        cordoned = {name: node(name)["spec"].get("unschedulable") for name in ("ours", "theirs", "taken-over")}
+        assert cordoned == {"ours": None, "theirs": True, "taken-over": True}
+        assert "annotations" not in node("ours")["metadata"]
+        assert TAINT in node("ours")["spec"]["taints"]
