@@ -70,7 +70,7 @@ def test_a_rehearsal_lists_what_would_have_been_opened_and_drained_and_changes_n
 
 def test_a_threshold_is_rehearsed_on_stored_readings_and_then_applies(enrol, rules, call, get):
     def throttle(node):
-        node.send(readings=node.series("clock_event_reasons", [0x20] * 30 + [0] * 5, ago(40)))
+        node.send(readings=node.series("clock_reasons", [0x20] * 30 + [0] * 5, ago(40)))
 
     text = "[thresholds]\nthermal_slowdown_seconds = 20"
     throttle(enrol("n1"))

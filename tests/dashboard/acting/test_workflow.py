@@ -97,7 +97,7 @@ def test_an_exported_case_gives_its_verdict_again(folder, node, client_with, tmp
         assert not Incident.objects.exists()
         return
     case = exported(client_with("viewer"), tmp_path)
-    Case.load(case).check(diagnose([case / "input"]))
+    Case.load(case).check(diagnose(case / "input"))
 
 
 def test_the_export_of_a_corrected_incident_expects_the_correction(route, node, enrol, call, client_with, tmp_path):

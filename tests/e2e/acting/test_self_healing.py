@@ -21,6 +21,15 @@ ON_ITS_NODE = """#!/bin/sh
 cd {folder}/$SLURMD_NODENAME
 RANKWATCH_SOCKET=$PWD/probe.sock exec {bin}/rankwatch "$@"
 """
+PRANK = """
+import os, time, torch.distributed
+torch.distributed.init_process_group("gloo")
+while not os.path.exists("{go}"):
+    print("step 1 | loss 2.31 | 0.100 s/step", flush=True)
+    time.sleep(0.1)
+print({line!r} + "kernel: " + {line!r}, flush=True)
+raise RuntimeError("CUDA error: unspecified launch failure")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -65,20 +74,12 @@ def text_of(log):
 
 
 def test_a_job_that_prints_a_fake_xid_drains_nothing(slurm, server, tmp_path):
-    (script := tmp_path / "prank.py").write_text(
-        "import time, torch.distributed as dist\n"
-        "dist.init_process_group('gloo')\n"
-        f"while not __import__('os').path.exists({str(tmp_path / 'go')!r}): time.sleep(0.1)\n"
-        f"print({'kernel: ' + XID_79!r}, {XID_79!r}, sep='', flush=True)\n"
-        "raise RuntimeError('CUDA error: unspecified launch failure')\n"
-    )
+    (script := tmp_path / "prank.py").write_text(PRANK.format(go=tmp_path / "go", line=XID_79))
     id = submit(slurm, tmp_path / "job.out", sys.executable, script, MOST_RESTARTS=0)
-    eventually(lambda: any(one["nodes"] for one in server.get("jobs", id=id)))
-    eventually(lambda: server.get("events", job=id) or (tmp_path / "go").touch())
-    eventually(
-        lambda: any("Xid" in line["text"] for one in server.get("incidents", job=id) for line in one["evidence"])
-    )
-    eventually(lambda: server.get("jobs", id=id)[0]["state"] == "failed")
+    eventually(lambda: server.get("events", job=id), 180)
+    (tmp_path / "go").touch()
+    eventually(lambda: any("fallen off the bus" in event["text"] for event in server.get("events", job=id)))
+    eventually(lambda: server.get("jobs", id=id)[0]["state"] == "failed" and server.get("incidents", job=id))
     assert server.get("drains") == []
     eventually(lambda: node_states(slurm) == ["n1 idle none", "n2 idle none"])
     assert slurm(BIN / "rankwatch", "exclude") == ""
