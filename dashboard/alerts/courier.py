@@ -34,8 +34,9 @@ def dispatch(channel_id: int) -> None:
 
 def channels_with_work(now: datetime) -> list[int]:
     has_mail = Exists(_due(now).filter(channel=OuterRef("pk")))
-    free = Channel.objects.filter(enabled=True, busy_until__lte=now).annotate(has_mail=has_mail)
-    return [channel.pk for channel in free if channel.has_mail or _is_repeat_due(channel, now)]
+    free = Channel.objects.filter(enabled=True, busy_until__lte=now)
+    with_mail = set(free.filter(has_mail).values_list("pk", flat=True))
+    return [channel.pk for channel in free if channel.pk in with_mail or _is_repeat_due(channel, now)]
 
 
 def serve(channel_id: int) -> None:

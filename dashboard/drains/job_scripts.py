@@ -56,7 +56,7 @@ def nodes_to_avoid(request: HttpRequest, probation: bool = False) -> Exclusions:
     if probation:
         drains |= Drain.objects.on_probation(now, site_rules().automation.probation_days)
     lost = Node.objects.filter(state__silent=True, incidents__in=unresolved.filter(cause=Cause.HOST_LOST))
-    blamed_by_hand = Node.objects.filter(incidents__in=unresolved.calling_for_repair().exclude(correction=None))
+    blamed_by_hand = Node.objects.filter(incidents__in=unresolved.calling_for_repair().corrected())
     names = {
         *drains.values_list("node__name", flat=True),
         *(node.name for node in (*lost, *blamed_by_hand)),

@@ -40,7 +40,7 @@ class Outcome(Schema):
     id: Id
     verb: Verb
     result: Result = Field(
-        description="`not_ours`: the node is, or was, drained by others, and was left alone. `unknown`: there is no such node"
+        description="`not_ours`: others drained or resumed the node, so it was left alone. `unknown`: no such node"
     )
     detail: Note = ""
 

@@ -86,5 +86,5 @@ def _obstacle(node: Node, now: datetime) -> str:
     if silence := next((one for one in Silence.objects.at(now) if one.covers(node)), None):
         return f"The node is in {silence}."
     case = next(cases_in(node.faults.all()), None)
-    incident = case.incident if case else node.incidents.calling_for_repair().exclude(correction=None).first()
+    incident = case.incident if case else node.incidents.calling_for_repair().corrected().first()
     return f"Incident {incident.pk} calls for its repair." if incident else ""

@@ -4,6 +4,7 @@ import re
 from shlex import join
 from typing import NamedTuple
 
+from dashboard.drains.models import OUT_OF_SERVICE, Drain
 from dashboard.incidents.models import Incident
 from triage.vocabulary import Action
 
@@ -21,14 +22,17 @@ def commands_for(incident: Incident) -> list[Command]:
     if not incident.is_unresolved or incident.backfilled:
         return []
     verdict, reason = incident.verdict, f"rankwatch incident {incident.pk}: {incident.cause}"
-    nodes = ",".join(verdict.culprit.nodes)
+    # A new reason in Slurm would make rankwatch's own drain someone else's, which it never lifts.
+    drains = Drain.objects.filter(node__name__in=verdict.culprit.nodes, state__in=OUT_OF_SERVICE)
+    drained = dict(drains.exclude(scheduler="none").values_list("node__name", "scheduler"))
+    nodes = ",".join(node for node in verdict.culprit.nodes if node not in drained)
     match verdict.action:
         case Action.RESET_GPU:
             return [command for node in verdict.culprit.nodes if (command := _reset(incident, node))]
-        case Action.REBOOT_NODE if nodes:
-            return [
-                Command(_SLURM, join(["scontrol", "reboot", "ASAP", "nextstate=RESUME", f"reason={reason}", nodes]))
-            ]
+        case Action.REBOOT_NODE:
+            in_slurm = ",".join(node for node, scheduler in drained.items() if scheduler == "slurm")
+            lines = [(nodes, ["ASAP", "nextstate=RESUME", f"reason={reason}"]), (in_slurm, [])]
+            return [Command(_SLURM, join(["scontrol", "reboot", *flags, names])) for names, flags in lines if names]
         case Action.DRAIN_NODE | Action.REPLACE_PART if nodes:
             return [
                 Command(_SLURM, join(["scontrol", "update", f"NodeName={nodes}", "State=DRAIN", f"Reason={reason}"]))

@@ -39,6 +39,9 @@ class IncidentQuerySet(models.QuerySet["Incident"]):
     def unresolved(self) -> "IncidentQuerySet":
         return self.filter(status__in=UNRESOLVED)
 
+    def corrected(self) -> "IncidentQuerySet":
+        return self.filter(correction__isnull=False)  # `correction=None` would compare with JSON's null
+
     def calling_for_repair(self) -> "IncidentQuerySet":
         repairs = [action for action in Action if action.touches_hardware]
         return self.unresolved().filter(action__in=repairs, backfilled=False)

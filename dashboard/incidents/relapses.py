@@ -15,7 +15,7 @@ def escalated(node: Node, new: Sequence[Observation], site: SiteRules) -> Sequen
         return new
     days = site.automation.probation_days
     since = moment(max(0, min(seen.time for seen in new) - days * 86400))
-    faults = node.faults.exclude(ended_at__lt=since).filter(historic=False, incident__correction=None)
+    faults = node.faults.exclude(ended_at__lt=since).filter(historic=False, incident__correction__isnull=True)
     earlier = [seen for row in faults for seen in row.fault.causes]
     events = node.events.filter(time__gte=since, role=Role.RECOVERY, code__in=["reset", "154"], trusted=True)
     resets = [Reset(boot.started_at.timestamp(), "") for boot in node.boots.all() if boot.started_at]

@@ -1,9 +1,11 @@
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 from django.test import Client
+from django.utils import timezone
 
-from dashboard.access.models import Role, Token
+from dashboard.access.models import Role, Token, User
 from tests.dashboard.batches import FakeNode
 
 
@@ -36,3 +38,38 @@ def get(client_with):
         return response.json().get("items", response.json())
 
     return get
+
+
+class Clock:
+    def __init__(self):
+        self.now = timezone.now()
+
+    def advance(self, seconds):
+        self.now += timedelta(seconds=seconds)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    stopped = Clock()
+    monkeypatch.setattr(timezone, "now", lambda: stopped.now)
+    return stopped
+
+
+@pytest.fixture
+def signed_in(db):
+    def signed_in(role, name=None):
+        client = Client()
+        client.force_login(User.objects.create_user(name or role, password="an old password", role=role))
+        return client
+
+    return signed_in
+
+
+@pytest.fixture
+def viewer(signed_in):
+    return signed_in("viewer")
+
+
+@pytest.fixture
+def admin(signed_in):
+    return signed_in("admin")

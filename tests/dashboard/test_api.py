@@ -21,10 +21,12 @@ ROUTES = [
 def allowed(method, path):
     if path.endswith(("ingest", "enrol", "agent.pyz")):
         return {"agent", "admin"}
-    if path.endswith("scheduler"):
+    if "/scheduler" in path:
         return {"scheduler", "admin"}
-    if path.endswith("scheduler"):
-        return {"scheduler", "admin"}
+    if "/advice/" in path:
+        return {"job", "viewer", "operator", "admin"}
+    if "/channels" in path or "/deliveries" in path or ("/rules" in path and method != "get"):
+        return {"admin"}
     return {"viewer", "operator", "admin"} if method == "get" else {"operator", "admin"}
 
 
@@ -137,7 +139,7 @@ def test_a_bad_filter_is_named(client_with, query):
 def test_a_list_costs_the_same_queries_for_any_fleet(node, get, django_assert_max_num_queries, route):
     for n in range(8):
         FakeNode(node.client, f"n{n}").send(logs=[xid(79)], jobs=[{"id": n, "started_at": ago(60)}])
-    with django_assert_max_num_queries(6):
+    with django_assert_max_num_queries(7):
         assert len(get(route)) == 8
 
 

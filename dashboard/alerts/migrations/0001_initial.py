@@ -1,7 +1,8 @@
-import dashboard.alerts.models
 import django.db.models.deletion
 import django.utils.timezone
 from django.db import migrations, models
+
+import dashboard.alerts.models
 
 
 class Migration(migrations.Migration):

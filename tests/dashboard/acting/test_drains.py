@@ -10,6 +10,7 @@ from dashboard.alerts.models import Delivery
 from dashboard.drains import tasks
 from dashboard.drains.models import Drain
 from dashboard.fleet.models import NodeState
+from dashboard.incidents.commands import commands_for
 from dashboard.incidents.models import Incident
 from tests.dashboard.acting.conftest import deliver, fall_off, written
 from tests.dashboard.batches import ago, run_triage, xid
@@ -70,7 +71,22 @@ def test_a_node_is_drained_and_returns_once_it_has_rebooted(drained, node, link,
     assert call("advice/exclude?probation=true", method="get", role="job") == {"hostlist": node.name}
 
 
-def test_a_fault_that_comes_back_after_the_reboot_calls_for_a_new_part_and_a_person(drained, node, link, call):
+def test_a_jobs_own_words_keep_no_node_from_other_jobs_until_a_person_agrees(node, call):
+    words = "[rank0]: RuntimeError: CUDA error: uncorrectable ECC error encountered"
+    node.send(jobs=[{"id": 7, "started_at": ago(60), "gpus": [{"uuid": node.uuid(), "rank": 0}]}])
+    node.send(logs=[{"time": ago(0), "text": words, "source": "job", "job": 7}])
+    incident = Incident.objects.calling_for_repair().get(nodes__name=node.name)
+    assert call("advice/exclude", method="get", role="job") == {"hostlist": ""}
+    call(f"incidents/{incident.pk}/correction", {"cause": "gpu.memory", "nodes": [node.name], "note": "seen"}, "put")
+    assert call("advice/exclude", method="get", role="job") == {"hostlist": node.name}
+
+
+def test_the_command_to_copy_leaves_our_drain_ours(drained):
+    assert [command.text for command in commands_for(drained.incident)] == ["scontrol reboot node-017"]
+
+
+def test_a_fault_that_comes_back_after_the_reboot_calls_for_a_new_part_and_a_person(drained, node, enrol, link, call):
+    enrol("spare")  # or the breaker would allow only one drain
     reboot(node, "boot-2")
     link()
     fall_off(node, time=ago(-1))

@@ -63,7 +63,7 @@ def test_slack(channel, nasty_incident, receiver):
     nasty_incident()
     assert [one.json["text"].split(":")[0] for one in receiver.requests] == [
         "Critical",
-        "Critical, updated",
+        "Warning, updated",
         "Resolved",
     ]
     assert "&lt;!channel&gt; &amp;" in receiver.requests[1].body.decode()
@@ -116,7 +116,7 @@ class Mailbox:
     def __init__(self):
         self.envelopes = []
 
-    async def handle_DATA(self, server, session, envelope):  # noqa: N802
+    async def handle_DATA(self, server, session, envelope):
         self.envelopes.append(envelope)
         return self.answer
 

@@ -11,10 +11,11 @@ from django.utils import timezone
 from dashboard.fleet.models import Node
 from dashboard.incidents.models import Incident
 from tests.dashboard.acting.conftest import fall_off
-from tests.dashboard.batches import run_triage, xid
+from tests.dashboard.batches import FakeNode, ago, run_triage, xid
 from tests.dashboard.replay import batches
 from tests.triage.cases import FOLDERS, Case
 from triage import diagnose
+from triage.stamps import find_stamp
 from triage.vocabulary import Cause
 
 
@@ -80,21 +81,26 @@ def test_a_bad_correction_is_refused(route, call, given, complaint):
 
 
 def exported(client, folder):
-    [incident] = Incident.objects.filter(merged_into=None)
+    [incident] = Incident.objects.filter(merged_into=None, backfilled=False)
     zipfile.ZipFile(io.BytesIO(client.get(f"/api/v1/incidents/{incident.pk}/case").content)).extractall(folder)
     return folder / f"incident-{incident.pk}"
 
 
 @pytest.mark.parametrize(
-    "folder", [one for one in FOLDERS if one.name.startswith(("hw-", "job-"))][::3], ids=lambda one: one.name
+    "folder", [one for one in FOLDERS if one.name.startswith(("hw-", "job-"))], ids=lambda one: one.name
 )
-def test_an_exported_case_gives_its_verdict_again(folder, node, client_with, tmp_path):
-    for number, batch in enumerate(batches(original := Case.load(folder))):
+def test_an_exported_case_gives_its_verdict_again(folder, clock, client_with, tmp_path):
+    original, node = Case.load(folder), FakeNode(client_with("agent"))
+    # A job's lines keep their own stamps, so the clock must agree with them.
+    lines = (line for content in original.files.values() for line in content.decode(errors="replace").splitlines())
+    if stamps := [stamp.time for stamp in map(find_stamp, lines) if stamp]:
+        clock.advance(max(stamps) + 5 - ago(0))
+    for number, batch in enumerate(batches(original)):
         node.post(batch | {"batch_id": number})
-    Node.objects.update(enrolled_at=timezone.now() - timedelta(days=30))
+    Node.objects.update(enrolled_at=timezone.now() - timedelta(hours=1))
     run_triage(30)
     if original.expected["cause"] == ["none"]:
-        assert not Incident.objects.exists()
+        assert not Incident.objects.filter(backfilled=False).exists()
         return
     case = exported(client_with("viewer"), tmp_path)
     Case.load(case).check(diagnose(case / "input"))

@@ -1,25 +1,6 @@
-from datetime import timedelta
-
 import pytest
-from django.utils import timezone
 
 from tests.dashboard.jobs.training import Training
-from tests.dashboard.pages.conftest import signed_in, viewer  # noqa: F401
-
-
-class Clock:
-    def __init__(self):
-        self.now = timezone.now()
-
-    def advance(self, seconds):
-        self.now += timedelta(seconds=seconds)
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    stopped = Clock()
-    monkeypatch.setattr(timezone, "now", lambda: stopped.now)
-    return stopped
 
 
 @pytest.fixture

@@ -2,10 +2,8 @@ from datetime import timedelta
 
 import pytest
 from django.core.cache import cache
-from django.test import Client
 from django.utils import timezone
 
-from dashboard.access.models import User
 from dashboard.fleet.models import Node
 from dashboard.incidents.models import Incident
 from tests.dashboard.batches import ago, xid
@@ -14,26 +12,6 @@ from tests.dashboard.batches import ago, xid
 @pytest.fixture(autouse=True)
 def _no_shared_snapshot():
     cache.clear()
-
-
-@pytest.fixture
-def signed_in(db):
-    def signed_in(role, name=None):
-        client = Client()
-        client.force_login(User.objects.create_user(name or role, password="an old password", role=role))
-        return client
-
-    return signed_in
-
-
-@pytest.fixture
-def viewer(signed_in):
-    return signed_in("viewer")
-
-
-@pytest.fixture
-def admin(signed_in):
-    return signed_in("admin")
 
 
 @pytest.fixture
