@@ -52,7 +52,7 @@ class CorrectionForm(forms.Form):
 
     def clean_nodes(self) -> list[str]:
         try:
-            return expand(self.cleaned_data["nodes"])
+            return expand(self.cleaned_data["nodes"]) if self.cleaned_data["nodes"] else []
         except ValueError as error:
             raise ValidationError("%(error)s.", params={"error": error}) from None
 
