@@ -1,6 +1,6 @@
 """What the single-file agent costs a node: `python -m benchmarks.agent`.
 
-The GPUs are the tests' stand-in, so the figures leave out whatever the real driver's library costs.
+The GPUs are the tests' stand-in, which leaves out what the driver's library costs, unless `--real` is given.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 
@@ -62,12 +63,13 @@ def measure(agent, nvml, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpus", type=int, default=8, help="also the number of InfiniBand ports")
+    parser.add_argument("--real", action="store_true", help="read this machine's GPUs")
     parser.add_argument("--seconds", type=int, default=60)
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch, Server(interval_s=10) as server:
         folder = Path(scratch)
-        nvml = FakeNvml(folder / "nvml", arguments.gpus)
+        nvml = SimpleNamespace(gpus=[], env={}) if arguments.real else FakeNvml(folder / "nvml", arguments.gpus)
         make_ports(folder / "sys", arguments.gpus)
         (folder / "agent.pyz").write_bytes(bundle.build())
         (folder / "fabricmanager.log").touch()
@@ -85,7 +87,9 @@ def main():
             agent.wait()
 
     readings = sum(len(row) for batch in server.batches for row in batch["series"].values())
-    print(f"Python {platform.python_version()}, {arguments.gpus} stand-in GPUs, {readings:,} readings delivered")
+    gpus = max(len(batch.get("gpus", [])) for batch in server.batches)
+    print(f"Python {platform.python_version()}, {gpus} {'real' if arguments.real else 'stand-in'} GPUs")
+    print(f"{readings:,} readings delivered")
     print(f"largest batch of telemetry: {max(batch['bytes'] for batch in server.batches if batch['series']):,} bytes")
     print(f"kernel log: {server.source('kernel')['detail']}")
     print(f"{'':12}{'% of a core':>12}{'PSS, MB':>10}{'RSS, MB':>10}")
