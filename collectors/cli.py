@@ -123,7 +123,7 @@ def _add_connection(parser: argparse.ArgumentParser, is_required: bool = True) -
         "--server",
         required=is_required and not server,
         default=server,
-        type=values.server,
+        type=values.server if is_required else str,  # a usage error would fail a prolog
         metavar="URL",
         help="such as https://rankwatch.example.org ($RANKWATCH_URL)",
     )
@@ -140,7 +140,10 @@ def _adviser(arguments: argparse.Namespace) -> job_scripts.Adviser:
         raise SetupError("Give the server's address with --server or $RANKWATCH_URL.")
     if not (token := values.token(arguments.token_file)):
         raise SetupError("Make a token with `rankwatch token create NAME --role job`, and set $RANKWATCH_TOKEN.")
-    return job_scripts.Adviser(Client(arguments.server, arguments.ca_file), token)
+    try:
+        return job_scripts.Adviser(Client(values.server(arguments.server), arguments.ca_file), token)
+    except argparse.ArgumentTypeError as error:
+        raise SetupError(f"--server: {error}.") from None
 
 
 def _run_should_requeue(arguments: argparse.Namespace) -> int:

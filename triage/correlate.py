@@ -10,6 +10,7 @@ from triage.vocabulary import Cause, Precedence, Role
 BURST_S = 180  # a fault's trail ends after this much silence
 REPEAT_S = 6 * 3600  # the same error on the same part, unrepaired, is the same fault
 CRASH_LOOP_S = 3600  # a job that is retried dies the same way on the same GPU
+LULL_S = 3600  # after this long without a sign of it, a fault that shows again has flared up
 SAME_INSTANT_S = 1
 LINK_SETTLES_S = 60
 BOOT_SETTLES_S = 300
@@ -102,6 +103,12 @@ def are_one(a: Fault, b: Fault) -> bool:
     if earlier.lasts_until is not None and later.start > earlier.lasts_until:
         return False
     return _repeats(earlier, later) or _sets_off(a, b) or _sets_off(b, a) or _fell_together(a, b)
+
+
+def flares_up(fault: Fault, seen: Observation) -> bool:
+    """Whether this shows the fault anew, after a lull or a reboot."""
+    is_anew = seen.time - fault.last > LULL_S or all(seen.boot != old.boot for old in fault.causes)
+    return is_anew and are_one(fault, Fault.of([seen]))
 
 
 def _confirms(later: Fault, earlier: Fault) -> bool:

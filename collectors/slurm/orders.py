@@ -25,11 +25,13 @@ def carry_out(orders: Sequence[Item]) -> Iterator[Item]:
 
 def _carry_out(order: Item, node: Item) -> tuple[str, str]:
     tag, is_up = f"rankwatch: drain {order['id']} ", node["state"] == "up"
-    if not is_up and not node["reason"].startswith(tag):
+    # `check-node` fails the prolog of a node that is being drained, and Slurm may get there first.
+    is_free = is_up or (order["verb"], node["state"], node["reason"]) == ("drain", "drain", "Prolog error")
+    if not is_free and not node["reason"].startswith(tag):
         return "not_ours", f"Slurm has it as {node['state']} for another reason: {node['reason'] or 'none is given'}"
     if order["verb"] == "keep" and is_up:
         return "not_ours", "Somebody has resumed it in Slurm."
-    if order["verb"] == "drain" and is_up:
+    if order["verb"] == "drain" and is_free:
         why = re.sub(r"[^\w ,.:/-]", " ", order["reason"])
         _update(node["name"], "State=DRAIN", f"Reason={tag}({why})")
     elif order["verb"] == "resume" and not is_up:

@@ -8,11 +8,15 @@ from django.db import transaction
 from django.urls import reverse
 from django.utils import timezone
 
+from dashboard.alerts import courier
 from dashboard.alerts.models import SIGNED, Channel, Delivery, Kind, new_key
 from dashboard.alerts.notice import Notice
 from dashboard.alerts.outbox import enqueue
 from dashboard.alerts.receivers import receiver_of
 from dashboard.audit.models import record
+from dashboard.drains.hooks import announce_standing
+from dashboard.incidents.models import Incident
+from dashboard.incidents.turn import take_turn
 from triage.lifecycle import Severity
 from triage.vocabulary import Cause
 
@@ -39,6 +43,9 @@ def change(channel: Channel, given: Mapping[str, Any], who: str, why: str = "") 
     if changed:
         channel.save(update_fields=changed)
         channel.deliveries.filter(state=Delivery.State.PENDING).update(due_at=timezone.now())
+        courier.cut_pause_short(channel)
+        if channel.enabled and "enabled" in changed:
+            _catch_up(channel)
         state = "enabled" if channel.enabled else "disabled"
         record(
             who, channel, f"Changed {', '.join(changed)}: {state}, to {channel.destination}, for {channel.routing}", why
@@ -56,6 +63,7 @@ def delete(channel: Channel, who: str, why: str = "") -> None:
 def send_test(channel: Channel, who: str) -> Delivery:
     if not channel.enabled:
         raise ValidationError(f"Enable {channel} first.")
+    courier.cut_pause_short(channel)
     now, subject = timezone.now(), f"test {new_key()[:6]}"
     notice = Notice(
         title=f"A test of {channel}",
@@ -70,6 +78,15 @@ def send_test(channel: Channel, who: str) -> Delivery:
         enqueue(channel, subject, "test.resolved", notice, {}, now)
     channel.deliveries.filter(subject=subject).update(is_latest=False)
     return test
+
+
+def _catch_up(channel: Channel) -> None:
+    """With what began while it was disabled, and still stands."""
+    take_turn()
+    if channel.kind == Kind.ACTION:
+        announce_standing(timezone.now())
+    else:
+        Incident.objects.unresolved().filter(backfilled=False, uploaded=False).update(review_at=timezone.now())
 
 
 def _check(channel: Channel) -> None:

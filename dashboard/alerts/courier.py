@@ -32,6 +32,12 @@ def dispatch(channel_id: int) -> None:
     in_background(f"channel-{channel_id}", partial(serve, channel_id))
 
 
+def cut_pause_short(channel: Channel) -> None:
+    """To the length of a lease, since it may be one."""
+    soon = timezone.now() + LEASE
+    Channel.objects.filter(pk=channel.pk, busy_until__gt=soon).update(busy_until=soon)
+
+
 def channels_with_work(now: datetime) -> list[int]:
     has_mail = Exists(_due(now).filter(channel=OuterRef("pk")))
     free = Channel.objects.filter(enabled=True, busy_until__lte=now)

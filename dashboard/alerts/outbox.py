@@ -16,7 +16,7 @@ from dashboard.alerts.models import Channel, Delivery, Digest
 from dashboard.alerts.notice import Notice
 from dashboard.audit.models import record
 
-_ENDINGS = ("resolved", "returned")
+_ENDINGS = ("resolved", "returned", "lifted")
 
 
 def enqueue(
@@ -50,6 +50,7 @@ def retry(delivery: Delivery, who: str) -> None:
         raise ValidationError(f"A later message about {delivery.subject} has gone out, and this one would undo it.")
     delivery.state, delivery.due_at = Delivery.State.PENDING, now
     delivery.save(update_fields=["state", "due_at"])
+    courier.cut_pause_short(channel)
     record(who, channel, f"Sent {delivery} again")
     transaction.on_commit(partial(courier.dispatch, channel.pk), robust=True)
 

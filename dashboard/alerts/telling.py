@@ -48,7 +48,7 @@ def _is_news(alert: Alert, incident: Incident) -> bool:
 def _gist(incident: Incident) -> list[Any]:
     culprit = incident.verdict.culprit
     where = [*culprit.nodes, *(gpu.pci or gpu.uuid for gpu in culprit.gpus), *culprit.parts]
-    return [incident.cause, incident.kind, where or list(culprit.ranks)]
+    return [incident.cause, incident.kind, bool(incident.correction), where or list(culprit.ranks)]
 
 
 def _open(alert: Alert, incident: Incident, now: datetime) -> Alert:
@@ -65,6 +65,11 @@ def _update(alert: Alert, incident: Incident, now: datetime) -> None:
         _send(alert, incident, "updated", now)
     elif list(Severity).index(Severity(incident.severity)) < list(Severity).index(Severity(digest.severity)):
         _open(alert, incident, now)
+        storms.end_if_over(digest, now)
+    elif incident.correction and digest.due_at is None:  # a person has told it apart from the storm
+        alert.digest = None
+        alert.save()
+        _send(alert, incident, "opened", now)
         storms.end_if_over(digest, now)
     _note(alert, incident)
 

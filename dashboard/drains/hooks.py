@@ -9,18 +9,25 @@ from dashboard.alerts.notice import Notice
 from dashboard.alerts.outbox import enqueue
 from dashboard.alerts.wording import payload_of
 from dashboard.drains.cases import cases_in
-from dashboard.drains.models import Drain
+from dashboard.drains.models import Drain, State
 from triage.lifecycle import Severity
 from triage.vocabulary import Action
 
 
+def announce_standing(now: datetime) -> None:
+    for drain in Drain.objects.filter(state=State.DRAINED):
+        announce(drain, now)
+
+
 def announce(drain: Drain, now: datetime) -> None:
     incident, hooks = drain.incident, Channel.objects.filter(kind=Kind.ACTION)
+    told = hooks.filter(deliveries__subject=str(drain)).distinct()
     if drain.ended_at:
-        type, channels = "action.returned", list(hooks.filter(deliveries__subject=str(drain)).distinct())
+        type, channels = f"action.{drain.state}", list(told)
     else:
         cause = incident.cause if incident else ""
-        type, channels = "action.requested", [one for one in hooks if one.enabled and one.takes(cause, [drain.node])]
+        untold = hooks.filter(enabled=True).exclude(pk__in=told)
+        type, channels = "action.requested", [one for one in untold if one.takes(cause, [drain.node])]
     if not channels:
         return
     # What the site's script is told to do must not come from a job's lines either.

@@ -11,10 +11,11 @@ from dashboard.access.models import Role
 from dashboard.drains import breaker
 from dashboard.drains.cases import Case, cases_in
 from dashboard.drains.models import OUT_OF_SERVICE, Drain
+from dashboard.drains.planning import is_silenced
 from dashboard.fleet.hostlists import fold
 from dashboard.fleet.models import Node
 from dashboard.incidents.follow_up import SETTLES_IN
-from dashboard.incidents.models import Incident, NodeFault
+from dashboard.incidents.models import Incident, Kind, NodeFault
 from dashboard.jobs.models import Job
 from dashboard.listing import Moment, Text
 from dashboard.rules.models import site_rules
@@ -73,7 +74,9 @@ def fitness_of_node(request: HttpRequest, name: Query[Text]) -> Fitness:
     cases = cases_in(NodeFault.objects.filter(node__name=name))
     if not (case := next((one for one in cases if one.is_sure and not _is_overruled(one)), None)):
         return Fitness(fit=True, reason="No fault of it is certain.")
-    if _are_too_many_faulty(timezone.now()):
+    if is_silenced(case, now := timezone.now()):
+        return Fitness(fit=True, reason=f"{case.verdict.summary} A silence covers the node.")
+    if _are_too_many_faulty(now):
         return Fitness(fit=True, reason=f"{case.verdict.summary} More nodes look faulty than the breaker allows for.")
     return Fitness(fit=False, reason=case.verdict.summary)
 
@@ -85,7 +88,7 @@ def advice_on_requeue(request: HttpRequest, asked: Query[Try]) -> RequeueAdvice:
         return RequeueAdvice(requeue=False, settled=False, reason=f"No job {asked.job} is known.")
     attempt = job.attempts.last()
     since = asked.since or (attempt.started_at if attempt else job.first_seen_at)
-    for incident in job.incidents.filter(started_at__gte=since, merged_into=None):
+    for incident in job.incidents.filter(started_at__gte=since, merged_into=None, kind=Kind.INTERRUPTION):
         if was_done_to_it(incident.verdict):
             return RequeueAdvice(**advise([incident.verdict])._asdict(), settled=True, incident=incident.pk)
     failures = list(job.failures.select_related("incident").order_by("-last_at")[:_FAILURES_WEIGHED])

@@ -74,7 +74,8 @@ def _recheck(drain: Drain, now: datetime) -> None:
         site = site_rules()
         if not any(may_act(case, site) and not is_silenced(case, now) for case in cases_in(drain.node.faults.all())):
             returning.call_off(drain, now, why="The rules no longer call for it.")
-    elif drain.state == State.RETURNING and drain.drained_at and not drain.offered_at:
+    elif drain.state == State.RETURNING and drain.drained_at and (drain.problem or not drain.offered_at):
+        # One that was offered and not answered may have been carried out.
         returning.think_again(drain, now)
 
 

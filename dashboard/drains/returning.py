@@ -37,6 +37,14 @@ def advance(now: datetime) -> None:
                 start(drain, now, why="Its incident no longer calls for it.")
 
 
+def wait_for_proof(incident: Incident) -> None:
+    """Resolving by hand shows nothing about a node, so only the site's check or a person may return it then."""
+    for drain in incident.drains.active().select_related("node"):
+        if CHECK_SOURCE not in drain.node.sources:
+            drain.returns_itself = False
+            drain.save(update_fields=["returns_itself"])
+
+
 def start(drain: Drain, now: datetime, who: str = "", why: str = "", with_check: bool = True) -> None:
     drain.released_by = who
     drain.move(State.CHECKING if with_check and CHECK_SOURCE in drain.node.sources else State.RETURNING, now, who, why)

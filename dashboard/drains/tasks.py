@@ -48,14 +48,16 @@ def _stuck(now: datetime) -> QuerySet[Drain]:
 
 def _call_for_help(now: datetime) -> None:
     """One alarm for all, since a link that is down holds up every drain."""
-    if not (alarms.not_yet_told(_ALARM) if _stuck(now).exists() else alarms.standing(_ALARM).exists()):
+    nodes = list(_stuck(now).values_list("node__name", flat=True))
+    if not (alarms.not_yet_told(_ALARM, nodes) if nodes else alarms.standing(_ALARM).exists()):
         return
     with transaction.atomic():
         take_turn()
         if stuck := list(_stuck(now).select_related("node")):
-            title = f"Drains need a person: {hosts(drain.node.name for drain in stuck)}"
+            nodes = [drain.node.name for drain in stuck]
+            title = f"Drains need a person: {hosts(nodes)}"
             problem = stuck[0].problem or "No answer has come. See that the scheduler link and the node's agent run."
             body = f"{stuck[0].node} is {stuck[0].in_words}. {problem}"
-            alarms.raise_alarm(_ALARM, Severity.WARNING, title, body, reverse("drains"), now)
+            alarms.raise_alarm(_ALARM, Severity.WARNING, title, body, reverse("drains"), now, nodes)
         else:
             alarms.end_alarm(_ALARM, "No drain is stuck any more.", now)

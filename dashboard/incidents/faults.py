@@ -11,6 +11,7 @@ from dashboard.fleet.latest import Latest
 from dashboard.fleet.models import Node
 from dashboard.fleet.slots import Slots
 from dashboard.incidents.models import Incident, NodeFault
+from dashboard.incidents.overruled import end_those_that_flare_up
 from dashboard.incidents.revise import merge, new_incident, revise
 from dashboard.incidents.turn import take_turn
 from triage.correlate import REPEAT_S, correlate
@@ -27,6 +28,7 @@ def update_faults(node: Node, slots: Slots, new: Sequence[Observation], now: dat
     if not any(seen.is_cause for seen in new) and not concerned.exists():
         return [None] * len(new)
     take_turn()
+    end_those_that_flare_up(node, new, now)
     rows = {row.fault: row for row in concerned}
     result = correlate(list(rows), new)
     history = _history(node, slots)

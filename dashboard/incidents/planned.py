@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from dashboard.drains.models import Drain
 from dashboard.fleet.models import Downtime, Node
-from dashboard.incidents.models import Incident, NodeFault
+from dashboard.incidents.models import Incident, JobFailure, NodeFault
 from dashboard.silences.models import Silence
 from triage.impact import as_planned
 from triage.verdict import Verdict
@@ -49,13 +49,16 @@ def silence_around(incident: Incident, verdict: Verdict) -> Silence | None:
     return _covering(began_in, incident, verdict)
 
 
-def outlasts(incident: Incident, verdict: Verdict, faults: Sequence[NodeFault], end: datetime) -> bool:
+def outlasts(
+    incident: Incident, verdict: Verdict, faults: Sequence[NodeFault], failures: Sequence[JobFailure], end: datetime
+) -> bool:
     """Whether something was still wrong when its silence ended."""
     if incident.resolved_at and incident.resolved_at <= end:
         return False
     conditions = (row.fault.cleared_at(seen) for row in faults for seen in row.fault.causes if seen.meaning.condition)
     stands = any(cleared is None or cleared > end.timestamp() for cleared in conditions)
-    return stands or incident.last_evidence_at > end or verdict.action.touches_hardware
+    is_job_down = any(row.ended_at is None or row.ended_at > end for row in failures)
+    return stands or is_job_down or incident.last_evidence_at > end or verdict.action.touches_hardware
 
 
 def in_silence(verdict: Verdict, silence: Silence) -> Verdict:

@@ -47,7 +47,7 @@ def revise(incident: Incident, now: datetime, by_hand: bool = False) -> None:
     verdict, shared = _verdict(faults, failures) if faults or failures else (slowdowns[0].verdict, False)
     silence = silence_around(incident, verdict)
     incident.planned = bool(
-        silence and (now < silence.ends_at or not outlasts(incident, verdict, faults, silence.ends_at))
+        silence and (now < silence.ends_at or not outlasts(incident, verdict, faults, failures, silence.ends_at))
     )
     verdict = in_silence(verdict, silence) if silence and incident.planned else verdict
     held = [one for fault in faults[:_NODES_CITED] for one in _allocations_hit(fault, verdict)]

@@ -5,6 +5,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils import timezone
 
+from dashboard.drains.returning import wait_for_proof
 from dashboard.incidents.follow_up import follow_up
 from dashboard.incidents.models import Change, Incident, Status
 from dashboard.incidents.revise import revise, set_verdict
@@ -34,6 +35,7 @@ def resolve(incident: Incident, who: str, note: str = "") -> None:
         incident.save(update_fields=["status", "resolved_at"])
         incident.close_shares(note)
         incident.record(Change.What.RESOLVED, note, who)
+        wait_for_proof(incident)
         follow_up(incident, incident.resolved_at)
     elif note:
         incident.record(Change.What.NOTED, note, who)

@@ -76,13 +76,14 @@ def _replay_both(window: Window, old: SiteRules, new: SiteRules) -> Iterator[tup
 
 
 def _with_drains(opened: list[Opened], site: SiteRules) -> list[Rehearsed]:
-    """As if nobody had reset the breaker for an hour after it tripped."""
+    """As if a drained node had stayed out until its reboot, and the breaker had been reset after an hour."""
     most, hour = site.most_drains_an_hour(Node.objects.count()), timedelta(hours=1)
     drained: list[datetime] = []
+    out: set[tuple[str, str | None]] = set()
     tripped_at = None
     found = []
-    for subject, at, verdict, against in sorted(opened, key=lambda one: one.time):
-        mode = site.mode(against.cause) if against else Mode.SUGGEST
+    for subject, at, verdict, against, boot in sorted(opened, key=lambda one: one.time):
+        mode = site.mode(against.cause) if against and (subject, boot) not in out else Mode.SUGGEST
         drain: Outcome = "none" if mode is Mode.SUGGEST else "asked"
         if against and mode is Mode.ACT and against.confidence is Confidence.HIGH:
             if tripped_at and at - tripped_at < hour:
@@ -92,6 +93,7 @@ def _with_drains(opened: list[Opened], site: SiteRules) -> list[Rehearsed]:
             else:
                 drain = "drained"
                 drained.append(at)
+                out.add((subject, boot))
         told = {"cause": verdict.cause, "action": verdict.action, "summary": verdict.summary}
         found.append(Rehearsed.model_validate({"time": at, "subject": subject, "drain": drain, **told}))
     return found

@@ -14,12 +14,14 @@ from dashboard.fleet.slots import Slots
 from dashboard.incidents.evidence import observation_of
 from dashboard.incidents.job_evidence import episode_at, observe_job
 from dashboard.jobs.models import Job
+from dashboard.silences.models import Silence
 from dashboard.telemetry.models import RawBlock
 from dashboard.telemetry.read import readings_with_baseline
 from triage.correlate import REPEAT_S, correlate, excuse_unused_links
 from triage.explain import explain
 from triage.fault import Fault
 from triage.judge import weigh
+from triage.lifecycle import HISTORY_S
 from triage.observation import Observation
 from triage.readings import LOOKBACK_S, READ_SIGNALS, observe
 from triage.repair import grounds
@@ -40,7 +42,8 @@ class Opened(NamedTuple):
     subject: str  # a node's name, or "job 4242"
     time: datetime
     verdict: Verdict
-    grounds: Verdict | None  # for a drain
+    grounds: Verdict | None = None  # for a drain
+    boot: str | None = None
 
 
 def replay_node(node: Node, window: Window, site: SiteRules, reread: bool) -> list[Opened]:
@@ -54,7 +57,7 @@ def replay_node(node: Node, window: Window, site: SiteRules, reread: bool) -> li
     slots = Slots(node)
     located = sorted(map(slots.locate, found), key=lambda seen: seen.time)
     faults = _correlate(excuse_unused_links(located, [], seconds(node.booted_at)))
-    return [Opened(node.name, moment(fault.start), explain(fault), grounds([fault])) for fault in faults]
+    return [Opened(node.name, moment(one.start), explain(one), _grounds(one, node), one.lead.boot) for one in faults]
 
 
 def replay_job(job: Job, window: Window, site: SiteRules) -> Iterator[Opened]:
@@ -66,8 +69,14 @@ def replay_job(job: Job, window: Window, site: SiteRules) -> Iterator[Opened]:
         found = observe_job(job, episode, site)
         times = [seen.time for seen in found if seen.meaning.role is not Role.NOISE]
         if times and (judged := weigh(found)).is_a_stop:
-            yield Opened(f"job {job}", moment(min(times)), judged.verdict, None)
+            yield Opened(f"job {job}", moment(min(times)), judged.verdict)
         since = episode.until
+
+
+def _grounds(fault: Fault, node: Node) -> Verdict | None:
+    if fault.last < node.enrolled_at.timestamp() - HISTORY_S or not (against := grounds([fault])):
+        return None
+    return None if any(one.covers(node) for one in Silence.objects.at(moment(fault.start))) else against
 
 
 def _findings(node: Node, window: Window, site: SiteRules) -> list[Observation]:

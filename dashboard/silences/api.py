@@ -37,6 +37,14 @@ class SilenceOut(Schema):
     created_by: str
 
 
+class SavedSilenceOut(SilenceOut):
+    covered: int = Field(description="How many of the nodes enrolled so far. With none, look for a typing error")
+
+    @staticmethod
+    def resolve_covered(silence: Silence) -> int:
+        return silence.count_covered()
+
+
 @router.get("silences", response=list[SilenceOut])
 @paginate
 def list_silences(request: HttpRequest) -> QuerySet[Silence]:
@@ -44,7 +52,7 @@ def list_silences(request: HttpRequest) -> QuerySet[Silence]:
     return Silence.objects.all()
 
 
-@router.post("silences", response=SilenceOut, auth=needs(Role.OPERATOR))
+@router.post("silences", response=SavedSilenceOut, auth=needs(Role.OPERATOR))
 def create_silence(request: HttpRequest, given: SilenceIn) -> Silence:
     times = {"starts_at": (given.starts_at or timezone.now()).astimezone(UTC), "ends_at": given.ends_at.astimezone(UTC)}
     return workflow.create(Silence(**given.model_dump() | times, created_by=str(caller(request))))

@@ -66,6 +66,9 @@ class Silence(models.Model):
         names = _names(self.nodes)
         return (names is None or node.name in names) and selects(self.labels, node.labels)
 
+    def count_covered(self) -> int:
+        return sum(map(self.covers, Node.objects.only("name", "labels")))
+
 
 @lru_cache(64)
 def _names(hostlist: str) -> frozenset[str] | None:

@@ -11,7 +11,6 @@ from django.views.decorators.http import require_POST
 
 from dashboard.access.models import Role
 from dashboard.access.roles import demand, role_required
-from dashboard.fleet.models import Node
 from dashboard.fleet.selectors import SelectorField
 from dashboard.silences import workflow
 from dashboard.silences.models import LONGEST, Silence
@@ -48,7 +47,7 @@ def silences(request: HttpRequest) -> HttpResponse:
     if form.is_bound:
         demand(Role.OPERATOR, request.user)
     if form.is_valid() and (silence := form.save(request.user.get_username())):
-        if covered := sum(map(silence.covers, Node.objects.all())):
+        if covered := silence.count_covered():
             messages.success(request, f"The silence is saved. Nodes that it covers: {covered:,}.")
         else:
             messages.warning(request, "The silence is saved, but it covers no node that has enrolled so far.")

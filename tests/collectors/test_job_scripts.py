@@ -51,3 +51,10 @@ def test_should_requeue_waits_for_the_verdict_to_settle(server, capsys):
     assert main(["should-requeue", "7&x"]) == 1
     assert capsys.readouterr().out == "no: The same again.\n"
     assert server.requests[0].path == "/api/v1/advice/requeue?job=7%26x"
+
+
+def test_a_mistyped_address_fails_no_prolog(monkeypatch, capsys):
+    monkeypatch.setenv("RANKWATCH_URL", "rankwatch.example.org")
+    monkeypatch.setenv("RANKWATCH_TOKEN", "t")
+    assert main(["check-node", "n1"]) == 0
+    assert "give the server's address" in capsys.readouterr().err

@@ -10,6 +10,8 @@ SIGNATURE = '[signature.a]\ntitle = "A"\ncause = "host.disk"\nexample = "acme: d
     ("text", "complaint"),
     [
         ("[xid", "not TOML"),
+        pytest.param("# \ud800", "not TOML", id="half a character"),
+        pytest.param(f"[alerts]\nstorm = {'9' * 5000}", "not TOML", id="an endless number"),
         ("version = 2", "version:"),
         ("[treshold]", "There is no key `treshold`"),
         ("[thresholds]\nthermal_slowdown_seconds = -1", "thresholds.thermal_slowdown_seconds:"),

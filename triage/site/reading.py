@@ -30,9 +30,10 @@ def read_rules(text: str) -> SiteRules:
     if len(text.encode(errors="replace")) > MAX_BYTES:
         raise BadRules(f"The file is larger than {MAX_BYTES // 1024} KiB.")
     try:
-        file = _convert(tomllib.loads(text.removeprefix("\ufeff")), File, "")
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        tables = tomllib.loads(text.encode().decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
         raise BadRules(f"The file is not TOML: {error}.") from None
+    file = _convert(tables, File, "")
     _check_modes(file.automation)
     signatures: dict[str, list[Signature]] = defaultdict(list)
     for name, table in file.signature.items():

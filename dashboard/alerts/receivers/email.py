@@ -35,14 +35,14 @@ class Email(Receiver):
 
     def send(self, delivery: Delivery) -> None:
         try:
-            refused = self._submit(self._message(delivery))
+            if refused := self._submit(self._message(delivery)):  # another try would repeat it to the others
+                raise NotDelivered(f"{_in_words(refused)}. The others got it.", is_final=True)
+            return
         except smtplib.SMTPRecipientsRefused as error:
             refused = error.recipients
         except smtplib.SMTPResponseException as error:
             refused = {"the message": (error.smtp_code, error.smtp_error)}  # type: ignore[dict-item]
-        if refused:
-            why = "; ".join(f"{what}: {code} {said.decode(errors='replace')}" for what, (code, said) in refused.items())
-            raise NotDelivered(f"It refused {why}", is_final=all(code >= 500 for code, _ in refused.values()))
+        raise NotDelivered(_in_words(refused), is_final=all(code >= 500 for code, _ in refused.values()))
 
     def _submit(self, message: EmailMessage) -> dict[str, tuple[int, bytes]]:
         url, tls, timeout = urlsplit(self.channel.url), ssl.create_default_context(), outbound.DEADLINE_S
@@ -74,3 +74,8 @@ class Email(Receiver):
         text = "\n\n".join(filter(None, [notice.title, notice.body, facts, notice.url]))
         message.set_content(text, cte="quoted-printable")
         return message
+
+
+def _in_words(refused: dict[str, tuple[int, bytes]]) -> str:
+    each = (f"{what}: {code} {said.decode(errors='replace')}" for what, (code, said) in refused.items())
+    return f"It refused {'; '.join(each)}"

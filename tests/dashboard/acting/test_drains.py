@@ -189,7 +189,7 @@ def test_the_breaker(rules, enrol, link, call, channel, get, limit, allowed):
     assert (len(link()), states()) == (allowed, ["drained"] * allowed + ["proposed"] * (5 - allowed))
     assert written().count("alarm.opened") == 1
     assert [call(f"advice/node?name={name}", method="get")["fit"] for name in ("n0", "n4")] == [False, True]
-    call(f"incidents/{Drain.objects.last().incident_id}/resolve")
+    reboot(nodes[0], "boot-2")
     assert ("resume", "n0") not in link()
 
     assert call("breaker/reset", {"note": "a bad driver"}, role="operator")["tripped_at"] is None
@@ -214,18 +214,58 @@ def test_a_node_that_others_hold_is_waited_for_and_never_resumed(rules, node, li
     assert states() == ["withdrawn"]
 
 
-def test_a_node_that_is_not_heard_does_not_return(drained, link, call):
-    resolve_all(call)
+def test_a_node_that_is_not_heard_does_not_return(drained, node, link):
+    reboot(node, "boot-2")
     NodeState.objects.update(heard_at=timezone.now() - timedelta(hours=1))
     link()
     assert states() == ["drained"]
 
 
-def test_a_new_fault_keeps_a_node_that_was_about_to_return(drained, node, link, call):
-    resolve_all(call)
+def test_a_new_fault_keeps_a_node_that_was_about_to_return(drained, node, link):
+    reboot(node, "boot-2")
     tasks.advance(timezone.now())
     node.send(logs=[xid(48, "0000:2a:00")])
     assert (link(), states()) == ([("keep", node.name)], ["drained"])
+
+
+def test_a_resume_that_failed_is_rechecked_before_its_next_try(drained, node, link):
+    reboot(node, "boot-2")
+    assert link("failed") == [("resume", node.name)]
+    fall_off(node, pci="0000:2a:00")
+    assert link() == [("keep", node.name)]
+
+
+def test_resolving_by_hand_returns_no_node_that_nothing_has_checked(drained, node, link, call):
+    resolve_all(call)
+    assert (link(), states()) == ([("keep", node.name)], ["drained"])
+
+
+@pytest.mark.parametrize("how", ["returned", "lifted", "rejected", "corrected"])
+def test_a_persons_word_covers_only_the_evidence_so_far(clock, rules, node, link, call, channel, how):
+    def time_out():
+        node.send(readings=node.readings(), logs=[xid(119, words="Timeout after 6s of waiting for RPC response")])
+
+    channel()
+    rules(ASK if how == "rejected" else ACT)
+    clock.advance(2)
+    time_out()
+    link()
+    drain = Drain.objects.get()
+    {
+        "returned": lambda: call("drains/return", {"ids": [drain.pk]}),
+        "lifted": lambda: link("not_ours"),
+        "rejected": lambda: call("drains/reject", {"ids": [drain.pk]}),
+        "corrected": lambda: call(f"incidents/{drain.incident_id}/correction", {"cause": "none", "note": "n"}, "put"),
+    }[how]()
+    link()
+    clock.advance(600)
+    time_out()
+    assert (len(states()), Incident.objects.count()) == (1, 1)
+
+    clock.advance(5 * 86400)
+    time_out()
+    assert states()[1:] == ["proposed" if how == "rejected" else "draining"]
+    assert written()[-2:] == ["incident.resolved", "incident.opened"]
 
 
 def asked_to_check(node, **more):
@@ -269,12 +309,34 @@ def test_an_order_that_nobody_takes_raises_an_alarm(rules, node, channel):
     assert "scheduler link" in Delivery.objects.first().notice.body
 
 
+def test_a_stuck_drain_hides_no_later_one(clock, rules, enrol, channel):
+    channel()
+    rules(ACT)
+    for node in [enrol("n1"), enrol("n2")]:
+        fall_off(node)
+        tasks.advance(timezone.now() + tasks.STUCK_AFTER * 2)
+    alarms = Delivery.objects.filter(subject="drains").order_by("pk")
+    assert [(one.type, one.data["nodes"]) for one in alarms] == [("alarm.opened", "n1"), ("alarm.updated", "n[1-2]")]
+
+
+def test_the_sites_webhook_catches_up_and_hears_that_others_lifted_a_drain(rules, node, channel, call, link):
+    route = f"channels/{channel('action')['id']}"
+    rules(ACT)
+    call(route, {"enabled": False}, "patch")
+    fall_off(node)
+    link()
+    for enabled in (True, False, True):
+        call(route, {"enabled": enabled}, "patch")
+    link("not_ours")
+    assert written() == ["action.requested", "action.lifted"]
+
+
 def test_the_sites_own_webhook(rules, node, channel, receiver, call, link):
     channel("action")
     rules(ACT + 'scheduler = "none"')
     fall_off(node)
     assert link() == []
-    resolve_all(call)
+    reboot(node, "boot-2")
     link()
     deliver()
     assert receiver.types == ["action.requested", "action.returned"]

@@ -61,6 +61,15 @@ def test_a_message_that_the_receiver_chokes_on_holds_up_only_its_own_incident(
     assert states() == ["pending", "pending", "sent"]
 
 
+def test_an_admin_can_cut_a_receivers_pause_short(channel, node, receiver, call):
+    channel("slack")
+    receiver.answers_with(503, Retry_After="86400")
+    fall_off(node)
+    deliver()
+    call(f"deliveries/{Delivery.objects.get().pk}/retry")
+    assert courier.channels_with_work(timezone.now() + courier.LEASE) != []
+
+
 def test_retry_after_holds_the_whole_channel(channel, enrol, receiver):
     channel("slack")
     receiver.answers_with(429, Retry_After="120")

@@ -116,6 +116,12 @@ class Mailbox:
     def __init__(self):
         self.envelopes = []
 
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address.startswith("full@"):
+            return "452 Mailbox full"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
     async def handle_DATA(self, server, session, envelope):
         self.envelopes.append(envelope)
         return self.answer
@@ -147,6 +153,15 @@ def test_email_is_tried_again_only_if_the_server_says_so(mailbox, node, answer, 
     deliver()
     delivery = Delivery.objects.get()
     assert (delivery.state, delivery.error) == (state, f"It refused the message: {answer}")
+
+
+def test_one_full_mailbox_repeats_nothing_to_the_others(mailbox, node):
+    Channel.objects.update(to=["ops@example.org", "full@example.org"])
+    fall_off(node)
+    for _ in range(2):
+        deliver(without_waiting=True)
+    assert [one.rcpt_tos for one in mailbox.envelopes] == [["ops@example.org"]]
+    assert Delivery.objects.get().error == "It refused full@example.org: 452 Mailbox full. The others got it."
 
 
 def test_the_heartbeat_stops_when_no_node_is_heard(channel, node, receiver):

@@ -2,6 +2,7 @@ import pytest
 
 from tests.dashboard.acting.conftest import fall_off
 from tests.dashboard.batches import ago, run_triage
+from tests.dashboard.jobs.training import Training
 
 
 @pytest.fixture
@@ -51,3 +52,23 @@ def test_a_prolog_cannot_take_out_more_nodes_than_the_breaker_would(enrol, call)
     assert not call("advice/node?name=n1", method="get")["fit"]
     fall_off(second)
     assert call("advice/node?name=n2", method="get")["fit"]
+
+
+def test_a_slowdown_does_not_excuse_the_same_exception_again(client_with, clock, call):
+    job = Training(client_with("agent"), clock, 3)
+    lines = ["Traceback (most recent call last):", '  File "train.py", line 9', "KeyError: 'x'"]
+    for _ in range(2):
+        job.start()
+        job.run(120, {5: {"work": 0.91}}, gpus={5: {"clock_reasons": 0x20, "sm_clock_mhz": 1300}})
+        job.run(600)
+        job.nodes[0].send(logs=[job.line(f"[rank0]: {text}") for text in lines])
+        job.end()
+        clock.advance(60)
+        run_triage()
+    assert not call("advice/requeue?job=4242", method="get", role="job")["requeue"]
+
+
+def test_a_prolog_drains_no_silenced_node(node, call):
+    call("silences", {"nodes": "*", "ends_at": ago(-600), "reason": "firmware"})
+    fall_off(node)
+    assert call(f"advice/node?name={node.name}", method="get", role="job")["fit"]

@@ -80,3 +80,14 @@ def test_a_threshold_is_rehearsed_on_stored_readings_and_then_applies(enrol, rul
     rules(text)
     throttle(enrol("n2"))
     assert [one["culprit"]["nodes"] for one in get("incidents")] == [["n2"]]
+
+
+def test_a_rehearsal_drains_what_the_rules_do(enrol, call, rules, get):
+    silenced, new, twice = enrol("n1"), enrol("n2"), enrol("n3")
+    rules(text := '[automation]\nact = ["gpu"]\nbreaker_percent = 100')
+    call("silences", {"nodes": "n1", "ends_at": ago(-600), "reason": "firmware"})
+    fall_off(silenced)
+    fall_off(new, time=ago(1.5 * 86400))
+    fall_off(twice, time=ago(1000))
+    fall_off(twice, pci="0000:2a:00")
+    assert call("rules/rehearse", {"text": text})["drained"] == len(get("drains")) == 1

@@ -11,6 +11,7 @@ from dashboard.alerts.models import Delivery
 from dashboard.incidents.models import Incident
 from tests.dashboard.acting.conftest import deliver, fall_off, written
 from tests.dashboard.batches import SLOTS, ago, run_triage, xid
+from tests.dashboard.jobs.training import Training
 
 JOB = {"id": 4242, "started_at": ago(3600)}
 
@@ -170,3 +171,47 @@ def test_an_alert_that_went_out_before_a_silence_still_ends(channel, node, call)
 )
 def test_a_bad_silence_is_refused(call, given, complaint):
     assert complaint in call("silences", {"ends_at": ago(-3600), "reason": "why", **given}, status=422)["detail"]
+
+
+def test_a_hang_that_outlasts_its_silence_alerts(client_with, clock, channel, call):
+    channel()
+    job = Training(client_with("agent"), clock, 3)
+    job.run(30)
+    assert call("silences", {"nodes": "*", "ends_at": ago(-100), "reason": "firmware"})["covered"] == 3
+    job.run(20)
+    job.hang(400, {5: {"state": "blocked", "waiting": False}})
+    assert written() == ["incident.opened"]
+
+
+def test_a_channel_that_is_enabled_again_hears_what_still_stands(channel, node, call):
+    route = f"channels/{channel()['id']}"
+    call(route, {"enabled": False}, "patch")
+    fall_off(node)
+    call(route, {"enabled": True}, "patch")
+    run_triage()
+    assert written() == ["incident.opened"]
+
+
+def test_undoing_a_correction_is_news(channel, node, call):
+    channel()
+    fall_off(node)
+    route = f"incidents/{Incident.objects.get().pk}/correction"
+    call(route, {"action": "replace_part", "note": "its third time"}, "put")
+    call(route, method="delete")
+    assert [one.data["action"] for one in Delivery.objects.order_by("pk")] == [
+        "reboot_node",
+        "replace_part",
+        "reboot_node",
+    ]
+
+
+def test_an_incident_that_is_corrected_leaves_its_digest(rules, enrol, call, channel):
+    channel()
+    rules("[alerts]\nstorm = 1")
+    for name in ("n1", "n2", "n3"):
+        fall_off(enrol(name))
+    storms.send_due(timezone.now() + storms.QUIET)
+    route = f"incidents/{Incident.objects.latest('pk').pk}"
+    call(f"{route}/correction", {"action": "replace_part", "note": "its third time"}, "put")
+    call(f"{route}/resolve")
+    assert written() == ["incident.opened", "digest.opened", "incident.opened", "incident.resolved"]

@@ -117,6 +117,7 @@ def test_only_our_own_drain_is_lifted_and_a_name_is_one_node(slurm, server):
         return server.get("drains", node=name)[0]
 
     server.post({"node": "ALL", "batch_id": 1})
+    slurm("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=Prolog error")  # which is ours to take over
     for name in ("ALL", "n2"):
         admin(server, "drains", node=name, note='"; touch x; $(id) State=DOWN')
     eventually(lambda: drain_of("n2")["state"] == "drained" and "no node called ALL" in drain_of("ALL")["problem"])
