@@ -30,7 +30,20 @@ class Api(NinjaAPI):
 
 
 api = Api(title="rankwatch", version="1", urls_namespace="api", auth=needs(Role.VIEWER))
-for app in ("incidents", "fleet", "events", "jobs", "alerts", "silences", "drains", "rules", "audit", "ingest"):
+for app in (
+    "incidents",
+    "fleet",
+    "events",
+    "jobs",
+    "alerts",
+    "silences",
+    "drains",
+    "rules",
+    "audit",
+    "reports",
+    "power",
+    "ingest",
+):
     api.add_router("", f"dashboard.{app}.api.router")
 api.add_router("", "dashboard.drains.job_scripts.router")
 

@@ -22,6 +22,7 @@ PUBLIC_URL: str = env.str("RANKWATCH_URL", "").rstrip("/")
 SIMULATED: bool = env.bool("RANKWATCH_SIMULATED", False)
 BATCH_INTERVAL = timedelta(seconds=env.float("RANKWATCH_BATCH_SECONDS", 10))
 SILENT_AFTER = max(timedelta(seconds=env.float("RANKWATCH_SILENT_SECONDS", 120)), 3 * BATCH_INTERVAL)
+FOLD_INTERVAL = timedelta(seconds=10)
 HANG_AFTER = timedelta(seconds=env.float("RANKWATCH_HANG_SECONDS", 15))
 KEEP_RAW = timedelta(days=env.float("RANKWATCH_KEEP_RAW_DAYS", 2))
 KEEP_MINUTES = timedelta(days=env.float("RANKWATCH_KEEP_MINUTES_DAYS", 30))
@@ -62,6 +63,8 @@ INSTALLED_APPS = [
     "dashboard.ingest",
     "dashboard.jobs",
     "dashboard.pages",
+    "dashboard.past",
+    "dashboard.power",
     "dashboard.progress",
     "dashboard.rules",
     "dashboard.silences",
@@ -161,6 +164,7 @@ CELERY_BEAT_SCHEDULE = {
         "dashboard.alerts.tasks.sweep": 2,
         "dashboard.drains.tasks.sweep": 2,
         "dashboard.incidents.tasks.notice_silence": 5,
+        "dashboard.power.tasks.read_meter": FOLD_INTERVAL.total_seconds(),
         "dashboard.telemetry.tasks.roll_up": 30,
         "dashboard.ingest.tasks.expire": 600,
     }.items()

@@ -7,13 +7,14 @@ from dashboard.cli.access import token, user
 from dashboard.cli.demo import demo
 from dashboard.cli.diagnose import diagnose
 from dashboard.cli.imports import imports
+from dashboard.cli.report import report
 from dashboard.cli.rules import rules
 from dashboard.cli.serve import serve
 
 
 @click.group(
     context_settings={"help_option_names": ["-h", "--help"]},
-    commands=[demo, diagnose, imports, rules, serve, token, user],
+    commands=[demo, diagnose, imports, report, rules, serve, token, user],
 )
 @click.version_option(__version__, prog_name="rankwatch")
 def main() -> None:

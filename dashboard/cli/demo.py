@@ -35,7 +35,7 @@ def demo(scenario: str, host: str, port: int) -> None:
     from dashboard.cli.server import Server
 
     server = Server(host, port)
-    with _own_installation():
+    with _own_installation(dict(SCENARIOS[scenario].settings)):
         open_database()
         from dashboard.access.models import Role, Token
         from dashboard.demo.views import create_admin
@@ -53,13 +53,13 @@ def demo(scenario: str, host: str, port: int) -> None:
 
 
 @contextmanager
-def _own_installation() -> Iterator[None]:
+def _own_installation(of_the_scenario: dict[str, str]) -> Iterator[None]:
     for name in [name for name in os.environ if name.startswith(_DROPPED) and name not in _INHERITED]:
         del os.environ[name]
     for stop in (signal.SIGTERM, signal.SIGHUP):  # until the server handles them
         signal.signal(stop, lambda *_: sys.exit())
     owner, folder = os.getpid(), tempfile.mkdtemp(prefix="rankwatch-demo-")
-    os.environ.update(_SETTINGS, RANKWATCH_DATA=folder)
+    os.environ.update(_SETTINGS | of_the_scenario, RANKWATCH_DATA=folder)
     try:
         yield
     finally:
@@ -71,11 +71,11 @@ def _load_history(scenario: str, end: float) -> None:
     from rich.console import Console
     from rich.progress import Progress
 
-    from dashboard.demo import history
+    from dashboard.demo import abridged, history
     from dashboard.demo.simulator.cluster import Cluster
 
-    click.echo(f"Simulating {SCENARIOS[scenario].nodes} nodes and their history.", err=True)
+    click.echo(f"Simulating {SCENARIOS[scenario].nodes:,} nodes and their history.", err=True)
     logging.disable(logging.INFO)  # old incidents are not news
     with Progress(console=Console(stderr=True)) as progress:
-        history.load(Cluster(SCENARIOS[scenario], end), progress.track)
+        (abridged if SCENARIOS[scenario].mix else history).load(Cluster(SCENARIOS[scenario], end), progress.track)
     logging.disable(logging.NOTSET)

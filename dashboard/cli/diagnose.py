@@ -37,14 +37,14 @@ def diagnose(paths: tuple[str, ...], as_json: bool, rules: str) -> None:
                 *paths, progress=progress if sys.stderr.isatty() else None, processes=cores, rules=rules
             )
     except triage.UnusableInput as error:
-        from dashboard.cli.report import plain
+        from dashboard.cli.terminal import plain
 
         click.echo("\n".join(map(plain, str(error).split("\n"))), err=True)
         raise SystemExit(2) from None
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(verdict)))
     else:
-        from dashboard.cli.report import print_report
+        from dashboard.cli.terminal import print_report
 
         print_report(verdict)
 
@@ -57,7 +57,7 @@ def _progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
     def progress(name: str, done: int, total: int | None) -> None:
         nonlocal update
         if time.monotonic() >= shown_from:
-            from dashboard.cli.report import progress_bar
+            from dashboard.cli.terminal import progress_bar
 
             update = update or stack.enter_context(progress_bar())
             update(name, done, total)

@@ -1,7 +1,8 @@
 """`rankwatch import`."""
 
-import csv
-from typing import TextIO
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
 
 import click
 
@@ -14,8 +15,8 @@ def imports() -> None:
 
 
 @imports.command()
-@click.argument("file", type=click.File(encoding="utf-8-sig"))
-def labels(file: TextIO) -> None:
+@click.argument("file", type=click.File("rb"))
+def labels(file: BinaryIO) -> None:
     """Label nodes from a CSV file: a `node` column (names or host lists), and one for each label.
 
     Faults that begin together on nodes with the same `switch`, `rack` or `nvlink_domain` become one incident.
@@ -23,11 +24,38 @@ def labels(file: TextIO) -> None:
     open_database()
     from dashboard.fleet.labels import read_labels, set_labels
 
-    try:
-        found = read_labels(file.read())
-    except UnicodeDecodeError:
-        raise click.BadParameter("It is not UTF-8. Save it as “CSV UTF-8”.", param_hint="FILE") from None
-    except (ValueError, csv.Error) as error:
-        raise click.BadParameter(f"{error} Nothing was imported.", param_hint="FILE") from None
+    with _sheet(file) as content:
+        found = read_labels(content)
     enrolled = set_labels(found)
     click.echo(f"Labelled {len(found):,} nodes, of which {enrolled:,} have enrolled.")
+
+
+@imports.command()
+@click.argument("file", type=click.File("rb"))
+@click.option(
+    "--fleet-size", type=click.IntRange(1, 10**6), help="How many nodes there were, with those that never failed."
+)
+@click.option(
+    "--timezone", "zone", default="UTC", show_default=True, help="Of times that name none, such as Europe/Paris."
+)
+@click.option("--day-first/--month-first", default=None, help="For a file in which every date could be either.")
+def faults(file: BinaryIO, fleet_size: int | None, zone: str, day_first: bool | None) -> None:
+    """Add past faults from a CSV file with the columns node, start, end and description.
+
+    They count in reports and alert nobody. Importing a file again adds only what is new in it.
+    """
+    open_database()
+    from dashboard.past.importing import import_faults
+
+    with _sheet(file) as content:
+        click.echo(import_faults(content, file.name, "the command line", fleet_size, zone, day_first).in_words)
+
+
+@contextmanager
+def _sheet(file: BinaryIO) -> Iterator[bytes]:
+    from triage.sheets import MAX_BYTES, BadSheet
+
+    try:
+        yield file.read(MAX_BYTES + 1)
+    except BadSheet as error:
+        raise click.BadParameter(f"{error} Nothing was imported.", param_hint="FILE") from None

@@ -54,7 +54,7 @@ def rehearse(text: str, days: float, as_json: bool) -> None:
     open_database()
     from django.utils import timezone
 
-    from dashboard.cli.report import plain
+    from dashboard.cli.terminal import plain
     from dashboard.rules import rehearsal
     from triage.site import read_rules
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from django.conf import settings
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from collectors.signals import HOST
@@ -31,6 +32,7 @@ class Health(StrEnum):
 
 
 _ORDER = list(Health)
+_UNREAD = Latest(0)
 
 
 class GpuHealth(NamedTuple):
@@ -40,6 +42,7 @@ class GpuHealth(NamedTuple):
     model: str
     health: Health
     latest: Latest | None  # however old
+    current: Latest  # with no values, if that is stale
 
 
 class NodeHealth(NamedTuple):
@@ -58,9 +61,10 @@ class _Blame(NamedTuple):
 
 def survey(nodes: QuerySet[Node], now: datetime) -> list[NodeHealth]:
     found = list(nodes.select_related("state"))
-    ids = [node.pk for node in found]
     gpus = defaultdict(list)
-    for node_id, *gpu in Gpu.objects.filter(node__in=ids).values_list("node", "uuid", "pci", "index", "model"):
+    for node_id, *gpu in Gpu.objects.filter(node__in=nodes.values("pk")).values_list(
+        "node", "uuid", "pci", "index", "model"
+    ):
         gpus[node_id].append(gpu)
     blame = _blame()
     drains = [
@@ -100,14 +104,15 @@ def _blame() -> dict[int, list[_Blame]]:
 
 def _assess(node: Node, rows: list[list[Any]], blame: list[_Blame], now: datetime) -> NodeHealth:
     latest = {device: Latest(*values) for device, values in node.state.latest.items()}
-    heard = node.state.is_heard(now)
+    heard, stale_before = node.state.is_heard(now), (now - settings.SILENT_AFTER).timestamp()
     gpus = []
     for uuid, pci, number, model in rows:
         reading = latest.get(uuid)
-        health = Health.HEALTHY if heard and reading and reading.is_fresh(now) else Health.UNKNOWN
+        current = reading if reading and reading.time >= stale_before else _UNREAD
+        health = Health.HEALTHY if heard and current is not _UNREAD else Health.UNKNOWN
         if blame:
             health = worst([health, *(one.health for one in blame if one.gpu in (uuid, None))])
-        gpus.append(GpuHealth(uuid, pci, number, model, health, reading))
+        gpus.append(GpuHealth(uuid, pci, number, model, health, reading, current))
 
     if blame:
         health, why, _ = max(blame, key=lambda one: _ORDER.index(one.health))

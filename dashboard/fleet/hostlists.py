@@ -7,12 +7,15 @@ from math import prod
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
 from collectors.batch import NODE_NAME
+from triage.sheets import BadSheet
 
 MAX_NODES = 100_000
 
 
 def expand(hostlist: str) -> list[str]:
     """A ValueError says what is wrong with the list."""
+    if re.match(NODE_NAME, hostlist):  # ClusterShell takes milliseconds over a name with many numbers, such as a UUID
+        return [hostlist]
     # ClusterShell builds every name while it parses, so a slip of the finger could fill the memory.
     if _most_names(hostlist) > MAX_NODES:
         raise ValueError(f"{hostlist!r} lists more than {MAX_NODES:,} nodes")
@@ -23,6 +26,13 @@ def expand(hostlist: str) -> list[str]:
     if not hosts or not all(re.match(NODE_NAME, host) for host in hosts):
         raise ValueError(f"{hostlist!r} is no node or host list")
     return hosts
+
+
+def expand_in_row(cell: str, number: int) -> list[str]:
+    try:
+        return expand(cell)
+    except ValueError as error:
+        raise BadSheet(f"Row {number}: {error}.") from None
 
 
 def fold(names: Iterable[str]) -> str:

@@ -1,58 +1,32 @@
 """Labels that the site gives its nodes in a spreadsheet. They win over the agents' own."""
 
-import csv
-import re
-from collections.abc import Iterable
-
 from django.db import transaction
 
-from dashboard.fleet.hostlists import expand
+from dashboard.fleet.hostlists import expand_in_row
 from dashboard.fleet.models import Node, SiteLabels
+from triage.sheets import BadSheet, read_sheet
 
-_NODE_COLUMNS = {"node", "nodes", "node_name", "nodename", "name", "host", "hostname"}
-
-
-def read_labels(text: str) -> dict[str, dict[str, str]]:
-    """A ValueError names the row at fault."""
-    lines = text.splitlines(keepends=True)
-    for start, line in enumerate(lines[:20]):  # a title may stand above the header
-        for separator in ",;\t|":
-            header = [
-                re.sub(r"[\s-]+", "_", cell.strip().lower())
-                for cell in next(csv.reader([line], delimiter=separator), [])
-            ]
-            if _NODE_COLUMNS.intersection(header) and sum(map(bool, header)) > 1:
-                return _rows(
-                    header, csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True), start + 2
-                )
-    raise ValueError("There is no header row. It needs a column called node, and one for each label, such as rack.")
+_NODE_COLUMNS = {"node", "nodes", "node_name", "nodename", "name", "host", "host_name", "hostname"}
 
 
-def _rows(header: list[str], rows: Iterable[list[str]], first: int) -> dict[str, dict[str, str]]:
-    at = next(at for at, name in enumerate(header) if name in _NODE_COLUMNS)
+def read_labels(content: bytes) -> dict[str, dict[str, str]]:
+    """Raises BadSheet."""
+    sheet = read_sheet(content, _is_header, "a column called node, and one for each label, such as rack")
+    node_column = next(name for name in sheet.columns if name in _NODE_COLUMNS)
     labels: dict[str, dict[str, str]] = {}
-    for number, row in enumerate(rows, first):
-        cells = [" ".join(cell.replace("\0", "").split()) for cell in row]
-        if any(cells[len(header) :]):
-            raise ValueError(f"Row {number} has more cells than the header. Quote a host list that holds a comma.")
-        given = {name: cell for name, cell in zip(header, cells, strict=False) if name and cell}
-        if not given or cells == header:
-            continue
-        for node in _hosts(given.pop(header[at], ""), number):
+    for number, given in sheet.rows:
+        for node in expand_in_row(given.pop(node_column, ""), number):
             known = labels.setdefault(node, {})
             if clash := next((name for name in given if known.get(name, given[name]) != given[name]), None):
-                raise ValueError(
+                raise BadSheet(
                     f"Row {number} gives {node} the {clash} {given[clash]}, and an earlier row {known[clash]}."
                 )
             known |= given
     return labels
 
 
-def _hosts(cell: str, number: int) -> list[str]:
-    try:
-        return expand(cell)
-    except ValueError as error:
-        raise ValueError(f"Row {number}: {error}.") from None
+def _is_header(columns: list[str]) -> bool:
+    return bool(_NODE_COLUMNS.intersection(columns)) and sum(map(bool, columns)) > 1
 
 
 @transaction.atomic

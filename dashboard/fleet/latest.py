@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 
+_BUSY_FROM_PCT = 5
+
 
 class Latest(NamedTuple):
     """Stored as a JSON list, so a new field goes last, with a default."""
@@ -14,9 +16,15 @@ class Latest(NamedTuple):
     power_w: float | None = None
     utilization_pct: float | None = None
     sm_clock_mhz: float | None = None
+    power_limit_w: float | None = None
+    nvlinks_up: float | None = None
 
     def is_fresh(self, now: datetime) -> bool:
         return now.timestamp() - self.time <= settings.SILENT_AFTER.total_seconds()
+
+    @property
+    def is_idle(self) -> bool:
+        return self.utilization_pct is not None and self.utilization_pct < _BUSY_FROM_PCT
 
 
 SIGNALS = Latest._fields[1:]

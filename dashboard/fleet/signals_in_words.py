@@ -65,10 +65,14 @@ def last_readings(node: Node, now: datetime) -> dict[str, dict[str, Reading]]:
     }
 
 
+def label_of(name: str, device: str = "a GPU") -> str:
+    return _LABELS.get(name, signals_of(device)[name].meaning)
+
+
 def _last(device: str, name: str, series: Series, now: datetime) -> Reading:
     signal, time = signals_of(device)[name], moment(series.times[-1])
     words = _in_words(name, signal.kind, float(series.values[-1]))
-    return Reading(_LABELS.get(name, signal.meaning), words, time, now - time > settings.SILENT_AFTER)
+    return Reading(label_of(name, device), words, time, now - time > settings.SILENT_AFTER)
 
 
 def _in_words(name: str, kind: Kind, value: float) -> str:

@@ -1,29 +1,26 @@
 """The whole fleet in brief, shared by everyone who is watching it."""
 
-import math
 import threading
 import time
-from base64 import b64encode
 from collections import Counter
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.conf import settings
 from django.core.cache import cache
 from django.db.models import Max
 from django.utils import timezone
 
-from dashboard.fleet.health import GpuHealth, Health, NodeHealth, survey
-from dashboard.fleet.latest import Latest
+from dashboard.fleet.health import Health, NodeHealth, survey
 from dashboard.fleet.models import Node
 from dashboard.incidents.models import Change
+from dashboard.jobs.models import Allocation, Attempt
 
 _SHARED_FOR_S = 2
 _REST_PER_SURVEY = 10  # times what it took, so that watching a large fleet leaves the process to ingest
 _surveying = threading.Lock()
-_NO_VALUE = 255
 LETTERS = {Health.HEALTHY: "h", Health.UNKNOWN: "u", Health.DEGRADED: "d", Health.DRAINED: "r", Health.FAULTY: "f"}
-_UNREAD = Latest(0)
+ENOUGH_METERED = 0.9  # of the nodes, for the power of whole nodes to stand for all
 
 
 class NodeBrief(NamedTuple):
@@ -31,28 +28,39 @@ class NodeBrief(NamedTuple):
     health: Health
     why: str
     labels: list[str]
+    groups: dict[str, str]  # its rack, job and model; empty for none
     heard_at: datetime
     has_wrong_clock: bool
     gpus: str  # a letter for the health of each
-    hottest_c: float | None
-    power_w: float | None
+    temperatures_c: list[float | None]
+    powers_w: list[float | None]
+    idle: int  # of its healthy GPUs
+    busy_c: float | None  # the mean of those that are not idle
+    host_w: float | None
+
+    @property
+    def hottest_c(self) -> float | None:
+        return max((one for one in self.temperatures_c if one is not None), default=None)
+
+    @property
+    def power_w(self) -> float | None:
+        powers = [one for one in self.powers_w if one is not None]
+        return sum(powers) if powers else None
+
+
+class FleetPower(NamedTuple):
+    watts: float | None
+    is_of_nodes: bool  # or else of the GPUs alone
+    metered: int
+    of: int
 
 
 class Snapshot(NamedTuple):
     nodes: list[NodeBrief]
     gpu_counts: Counter[Health]
-    power_w: float | None
-    metered: int  # how many GPUs that power is from
+    idle: int
+    power: FleetPower
     read_at: datetime | None
-    scales: dict[str, dict[str, Any]]  # by signal
-
-    def heat_map(self, signal: str) -> dict[str, Any]:
-        """For static/heatmap.js. At about 4 bytes a GPU, it leaves the details to be asked for on hover."""
-        return {
-            "names": " ".join(node.name for node in self.nodes),
-            "health": " ".join(LETTERS[node.health] + node.gpus for node in self.nodes),
-            **self.scales[signal],
-        }
 
 
 def snapshot() -> Snapshot:
@@ -68,50 +76,59 @@ def snapshot() -> Snapshot:
     return found
 
 
-def current(gpu: GpuHealth, now: datetime) -> Latest:
-    """A stale reading is no reading."""
-    return gpu.latest if gpu.latest and gpu.latest.is_fresh(now) else _UNREAD
-
-
 def _take(now: datetime) -> Snapshot:
-    nodes = survey(Node.objects.all(), now)
-    by_node = [[current(gpu, now) for gpu in node.gpus] for node in nodes]
-    latest = [reading for readings in by_node for reading in readings]
-    powers = [one.power_w for one in latest if one.power_w is not None]
+    nodes, jobs = survey(Node.objects.all(), now), _jobs_by_node()
+    briefs = [_brief(one, jobs.get(one.node.pk, ""), now) for one in nodes]
+    letters = Counter("".join(node.gpus for node in briefs))
     return Snapshot(
-        nodes=list(map(_brief, nodes, by_node)),
-        gpu_counts=Counter(gpu.health for node in nodes for gpu in node.gpus),
-        power_w=sum(powers) if powers else None,
-        metered=len(powers),
+        nodes=briefs,
+        gpu_counts=Counter({health: letters[letter] for health, letter in LETTERS.items()}),
+        idle=sum(node.idle for node in briefs),
+        power=_power(briefs),
         read_at=max((one.node.state.read_at for one in nodes if one.node.state.read_at), default=None),
-        scales={
-            "temperature_c": _scale([one.temperature_c for one in latest], 30, 90, step=1),
-            "power_w": _scale([one.power_w for one in latest], 0, top := _round_up(powers), step=math.ceil(top / 250)),
-        },
     )
 
 
-def _brief(found: NodeHealth, latest: list[Latest]) -> NodeBrief:
-    powers = [one.power_w for one in latest if one.power_w is not None]
+def _jobs_by_node() -> dict[int, str]:
+    running = Attempt.objects.filter(ended_at=None)
+    titles = {
+        pk: f"{id} {name}".strip() for pk, id, name in running.values_list("pk", "job__scheduler_id", "job__name")
+    }
+    held = Allocation.objects.filter(attempt__in=running, released_at=None).values_list("node", "attempt").distinct()
+    jobs: dict[int, str] = {}
+    for node_id, attempt_id in held:
+        jobs[node_id] = "Several jobs" if node_id in jobs else titles.get(attempt_id, "")
+    return jobs
+
+
+def _brief(found: NodeHealth, job: str, now: datetime) -> NodeBrief:
+    node, gpus = found.node, found.gpus
+    idle = [gpu for gpu in gpus if gpu.current.is_idle]
+    busy_c = [gpu.current.temperature_c for gpu in gpus if gpu.current.temperature_c is not None and gpu not in idle]
     return NodeBrief(
-        name=found.node.name,
+        name=node.name,
         health=found.health,
         why=found.why,
-        labels=[f"{key}={value}" for key, value in found.node.labels.items()],
-        heard_at=found.node.state.heard_at,
-        has_wrong_clock=bool(found.node.state.clock_correction_s),
-        gpus="".join(LETTERS[gpu.health] for gpu in found.gpus),
-        hottest_c=max((one.temperature_c for one in latest if one.temperature_c is not None), default=None),
-        power_w=sum(powers) if powers else None,
+        labels=[f"{key}={value}" for key, value in node.labels.items()],
+        groups={
+            "rack": node.labels.get("rack", ""),
+            "job": job,
+            "model": " + ".join(sorted({gpu.model for gpu in gpus})),
+        },
+        heard_at=node.state.heard_at,
+        has_wrong_clock=bool(node.state.clock_correction_s),
+        gpus="".join([LETTERS[gpu.health] for gpu in gpus]),
+        temperatures_c=[gpu.current.temperature_c for gpu in gpus],
+        powers_w=[gpu.current.power_w for gpu in gpus],
+        idle=sum(gpu.health is Health.HEALTHY for gpu in idle),
+        busy_c=sum(busy_c) / len(busy_c) if busy_c else None,
+        host_w=found.host.power_w if found.host and found.host.is_fresh(now) else None,
     )
 
 
-def _round_up(powers: list[float]) -> int:
-    """To the next 100 W, and within reason, so that one mad sensor does not flatten the scale."""
-    return min(max(math.ceil(max(powers, default=0) / 100), 1), 25) * 100
-
-
-def _scale(values: list[float | None], low: int, high: int, step: int) -> dict[str, Any]:
-    """A byte for each GPU, counting in steps."""
-    packed = bytes(_NO_VALUE if one is None else min(max(round(one / step), 0), _NO_VALUE - 1) for one in values)
-    return {"values": b64encode(packed).decode(), "low": low, "high": high, "step": step}
+def _power(nodes: list[NodeBrief]) -> FleetPower:
+    of_hosts = [node.host_w for node in nodes if node.host_w is not None]
+    if of_hosts and len(of_hosts) >= ENOUGH_METERED * len(nodes):
+        return FleetPower(sum(of_hosts), True, len(of_hosts), len(nodes))
+    of_gpus = [one for node in nodes for one in node.powers_w if one is not None]
+    return FleetPower(sum(of_gpus) if of_gpus else None, False, len(of_gpus), sum(len(node.gpus) for node in nodes))

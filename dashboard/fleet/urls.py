@@ -1,7 +1,7 @@
 from django.urls import path
 
 from dashboard import converters  # noqa: F401
-from dashboard.fleet.views import add_nodes, gpus, nodes, overview
+from dashboard.fleet.views import add_nodes, gpus, inventory, nodes, overview
 
 urlpatterns = [
     path("", overview.overview, name="overview"),
@@ -10,5 +10,6 @@ urlpatterns = [
     path("nodes/<node:name>/allow-enrolling/", nodes.allow_enrolling, name="allow-enrolling"),
     path("nodes/<node:name>/gpus/<int:position>/", gpus.gpu_at, name="gpu-at"),
     path("gpus/<gpu:uuid>/", gpus.gpu, name="gpu"),
+    path("inventory/", inventory.inventory, name="inventory"),
     path("add-nodes/", add_nodes.add_nodes, name="add-nodes"),
 ]

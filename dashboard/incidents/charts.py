@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from django.conf import settings
 from django.urls import reverse
 from django.utils import timezone
 
@@ -52,11 +51,11 @@ def around(incident: Incident) -> dict[str, Any] | None:
         return None
     now, start = timezone.now(), incident.started_at
     panels = [*_TELLING_PANELS.get(Cause(incident.cause), []), charts.POWER, charts.TEMPERATURE]
-    window = charts.Window(start - _CLOSE, max(start, min(start + _CLOSE, now)))
-    loaded = charts.load(node.pk, window, panels, raw=True) if now - start < settings.KEEP_RAW else {}
-    if not any(len(series.times) > 2 for device in loaded.values() for series in device.values()):
-        window = charts.Window(start - _WIDE, max(start, min(start + _WIDE, now)))
-        loaded = charts.load(node.pk, window, panels, raw=False)
+    for reach, raw in ((_CLOSE, True), (_CLOSE, False), (_WIDE, False)):
+        window = charts.Window(start - reach, max(start, min(start + reach, now)))
+        loaded = charts.load(node.pk, window, panels, raw)
+        if any(len(series.times) > 2 for device in loaded.values() for series in device.values()):
+            break
     ports = {device: device.removeprefix(PORT_PREFIX) for device in sorted(loaded) if device.startswith(PORT_PREFIX)}
     names = (device_names(node, window) or {HOST: "Host"}) | ports
     culprits = {gpu.uuid for gpu in incident.verdict.culprit.gpus if gpu.uuid}

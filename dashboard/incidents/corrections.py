@@ -31,7 +31,9 @@ def complete(given: CorrectionIn, incident: Incident, who: str) -> Correction:
     is_kept = cause is not Cause.NONE and (given.nodes is None or {*given.nodes} == {*verdict.culprit.nodes})
     kept = verdict.culprit if is_kept else Culprit()
     nodes = kept.nodes if given.nodes is None else tuple(given.nodes)
-    if not incident.uploaded and (unknown := {*nodes} - {*verdict.culprit.nodes} - _enrolled(nodes)):
+    if not (incident.uploaded or incident.imported) and (
+        unknown := {*nodes} - {*verdict.culprit.nodes} - _enrolled(nodes)
+    ):
         raise ValidationError({"nodes": f"There is no node called {min(unknown)}."})
     gpus = kept.gpus if cause.family == "gpu" or cause is verdict.cause else ()
     gpus = gpus if given.gpus is None else tuple(_gpu(name, nodes, kept) for name in given.gpus)

@@ -12,6 +12,7 @@ from dashboard.events.models import Event
 from dashboard.fleet.models import Node
 from dashboard.fleet.slots import Slots
 from dashboard.incidents.models import JobFailure
+from dashboard.jobs.milestones import note_milestones
 from triage.correlate import BURST_S, excuse_unused_links
 from triage.fault import REPORTING_LAG_S
 from triage.lines import recognise
@@ -83,6 +84,7 @@ class Evidence:
                 gpu=gpu_id,
                 incident=incident_id,
             )
+        note_milestones(self._of_jobs)
         self._node.events.filter(triaged=False, pk__in=[event.pk for event in self._new]).update(triaged=True)
 
     def _read(self, events: Iterable[Event]) -> list[tuple[Event, Observation]]:

@@ -6,6 +6,7 @@ from ninja import FilterLookup, FilterSchema
 from dashboard.incidents.models import Incident, Kind, Status
 from dashboard.listing import Moment, Text
 from triage.lifecycle import Severity
+from triage.vocabulary import Cause
 
 
 class IncidentFilters(FilterSchema):
@@ -24,12 +25,17 @@ class IncidentFilters(FilterSchema):
         return Q(status=status) if status else ~Q(status=Status.MERGED)
 
     def filter_cause(self, cause: str | None) -> Q:
-        """A cause's id, or a whole family such as `gpu`."""
-        return Q(cause=cause) | Q(cause__startswith=f"{cause}.") if cause else Q()
+        """Causes' ids, or whole families such as `gpu`, with commas between."""
+        named = set(cause.split(",")) if cause else None
+        return Q(cause__in=[one for one in Cause if {one, one.family} & named]) if named else Q()
 
     def filter_node(self, name: str | None) -> Q:
         """Where it was seen, or whom it blames."""
-        return _any(faults__node__name=name) | _any(nodes__name=name) if name else Q()
+        return (
+            _any(faults__node__name=name) | _any(nodes__name=name) | _any(imported_fault__node_name=name)
+            if name
+            else Q()
+        )
 
     def filter_job(self, scheduler_id: str | None) -> Q:
         return _any(jobs__scheduler_id=scheduler_id) if scheduler_id else Q()

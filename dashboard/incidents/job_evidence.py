@@ -95,16 +95,18 @@ def _watched(attempt: Attempt, episode: Episode) -> list[Observation]:
 
 
 def _ending(attempt: Attempt) -> list[Observation]:
-    """The scheduler's word on how it ended, and the admins' orders that may have ended it."""
+    """The scheduler's word on how it ended, and on the nodes that it found down or was told to take down."""
     if not attempt.ended_at or attempt.state not in _ENDINGS:
         return []
     said = [(_ENDINGS[attempt.state], f"The scheduler's record: {attempt.state}", "")]
-    orders = Downtime.objects.filter(
-        node_name__in=attempt.allocations.values("node__name"),
-        planned=True,
-        since__lte=attempt.ended_at + _ORDER_LAG,
+    down = Downtime.objects.filter(
+        node_name__in=attempt.allocations.values("node__name"), since__lte=attempt.ended_at + _ORDER_LAG
     ).exclude(Q(until__lt=attempt.ended_at) | Q(state="drain"))
-    said += [("scheduler.maintenance", f"{order}: {order.reason}", order.node_name) for order in orders[:8]]
+    for name, found in (
+        ("scheduler.maintenance", down.filter(planned=True)),
+        ("scheduler.rebooted", down.filter(planned=False, reason__icontains="unexpectedly rebooted")),
+    ):
+        said += [(name, f"{one}: {one.reason}", one.node_name) for one in found[:8]]
     return [
         Observation(
             meaning=meanings("job")[name],

@@ -27,6 +27,8 @@ class _Finding(NamedTuple):
     verdict: Verdict
     fault_ids: list[int]
     span: tuple[datetime, datetime]  # of the job's troubles
+    stalled_at: datetime
+    is_a_hang: bool
     enrolled_at: datetime  # of the first of its nodes
 
 
@@ -73,6 +75,8 @@ def _judge(job: Job, episode: Episode) -> _Finding | None:
         judgement.verdict,
         [faults[one] for one in judgement.faults],
         (moment(min(times)), moment(max(times))),
+        moment(judgement.stalled_at or min(times)),
+        any(seen.name == "job.stalled" for seen in observations),
         enrolled_at,
     )
 
@@ -82,6 +86,7 @@ def _record(job: Job, episode: Episode, finding: _Finding | None, now: datetime)
     if finding is None:
         if failure and not failure.ended_at:
             failure.end(Resolution(now.timestamp(), "The job went on."))
+            failure.went_on_at = now
             failure.save()
             revise(failure.incident, now)
         return
@@ -89,6 +94,7 @@ def _record(job: Job, episode: Episode, finding: _Finding | None, now: datetime)
     failure = failure or JobFailure(job=job)
     failure.verdict_json = msgspec.json.decode(msgspec.json.encode(finding.verdict))
     failure.started_at, failure.last_at = finding.span
+    failure.stalled_at, failure.is_a_hang, failure.went_on_at = finding.stalled_at, finding.is_a_hang, None
     failure.historic = failure.last_at < finding.enrolled_at - timedelta(seconds=HISTORY_S)
     failure.end(Resolution(failure.last_at.timestamp(), HISTORIC) if failure.historic else _ending(failure, now))
     failure.incident = _home(left, finding.fault_ids, now)

@@ -53,6 +53,7 @@ class Incident(models.Model):
     severity = models.CharField(max_length=16)
     backfilled = models.BooleanField(default=False, help_text="From before the node enrolled: history, not an alarm")
     uploaded = models.BooleanField(default=False, help_text="A verdict on files, which tell nothing of how it ended")
+    imported = models.BooleanField(default=False, help_text="A row of the site's own record")
     planned = models.BooleanField(default=False, help_text="It began in a silence, and has not outlasted it")
     merged_into = models.ForeignKey("self", models.PROTECT, null=True, related_name="absorbed")
 
@@ -179,6 +180,9 @@ class JobFailure(Share):
     job = models.ForeignKey(Job, models.CASCADE, related_name="failures")
     incident = models.ForeignKey(Incident, models.CASCADE, related_name="failures")
     verdict_json = models.JSONField()
+    stalled_at = models.DateTimeField(help_text="When the job stopped working, which a timeout tells later")
+    is_a_hang = models.BooleanField(default=False, help_text="It was seen to hold its GPUs and do no work")
+    went_on_at = models.DateTimeField(null=True, help_text="When it worked again, in the same attempt")
 
     def __str__(self) -> str:
         return f"failure of job {self.job_id}"

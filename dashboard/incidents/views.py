@@ -8,6 +8,7 @@ from django.shortcuts import get_object_or_404, redirect
 from dashboard.drains.models import Drain
 from dashboard.fleet.models import Node
 from dashboard.incidents import charts
+from dashboard.incidents.aftermath import aftermath
 from dashboard.incidents.commands import commands_for
 from dashboard.incidents.listing import ListFilters, for_rows, most_urgent_first
 from dashboard.incidents.models import Incident, Kind, Status
@@ -78,6 +79,7 @@ def _facts(incident: Incident) -> dict[str, Any]:
         "gpus": [(named, gpus.get(named.uuid or "")) for named in verdict.culprit.gpus],
         "jobs": incident.jobs.all(),
         "changes": incident.changes.all(),
+        **aftermath(incident),
     }
 
 

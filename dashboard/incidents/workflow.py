@@ -1,5 +1,7 @@
 """What an operator does to an incident by hand."""
 
+from datetime import datetime
+
 import msgspec
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -27,14 +29,14 @@ def acknowledge(incident: Incident, who: str, note: str = "") -> None:
 
 
 @transaction.atomic
-def resolve(incident: Incident, who: str, note: str = "") -> None:
+def resolve(incident: Incident, who: str, note: str = "", now: datetime | None = None) -> None:
     """Should the fault show itself again afterwards, that is a new incident."""
     _take_turn(incident)
     if incident.is_unresolved:
-        incident.status, incident.resolved_at = Status.RESOLVED, timezone.now()
+        incident.status, incident.resolved_at = Status.RESOLVED, now or timezone.now()
         incident.save(update_fields=["status", "resolved_at"])
         incident.close_shares(note)
-        incident.record(Change.What.RESOLVED, note, who)
+        incident.record(Change.What.RESOLVED, note, who, incident.resolved_at)
         wait_for_proof(incident)
         follow_up(incident, incident.resolved_at)
     elif note:
@@ -56,7 +58,7 @@ def correct(incident: Incident, who: str, correction: Correction | None) -> None
         return
     was, by_the_rules = incident.summary, incident.rules_verdict
     incident.correction = msgspec.to_builtins(correction)
-    if incident.uploaded:
+    if incident.uploaded or incident.imported:
         set_verdict(incident, by_the_rules)
         incident.save()
     else:

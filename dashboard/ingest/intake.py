@@ -18,6 +18,7 @@ from dashboard.ingest.jobs import record_jobs
 from dashboard.ingest.logs import store_logs
 from dashboard.ingest.models import Receipt
 from dashboard.ingest.schema import Progress
+from dashboard.power.traces import trace_of
 from dashboard.progress.models import Report
 from dashboard.telemetry.models import PendingRollup, RawBlock
 from dashboard.telemetry.table import HOUR_MS, Table
@@ -42,6 +43,9 @@ class Intake:
         self.latest = glance.latest_readings(self.table) if self.table else {}
         self.request = TriageRequest(node=self.node, due_at=self.now + _DOORBELL_GRACE)
         self.needs_triage = False
+        self.traces = (
+            [trace_of(self.node.pk, self.table, self.latest, state.latest)] if self.table and self.latest else []
+        )
 
     def rows(self) -> list[models.Model]:
         self._describe()

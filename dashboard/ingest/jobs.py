@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime
 
-from django.db.models import Max
+from django.db.models import F, Max
 
 from dashboard.clock import moment
 from dashboard.fleet.models import Gpu, Node
@@ -11,6 +11,8 @@ from dashboard.ingest import schema
 from dashboard.jobs.models import Allocation, Attempt, Job
 from dashboard.jobs.record import find_job, next_attempt
 from dashboard.progress.models import Watch
+
+Seat = tuple[int | None, int | None]  # a GPU's id and a rank
 
 
 def record_jobs(
@@ -51,7 +53,7 @@ def _numbered(job: Job, said: schema.Job, started_at: datetime, ended_at: dateti
     attempt.started_at = min(attempt.started_at, started_at)
     if ended_at or not attempt.ended_at:
         attempt.state, attempt.ended_at = said.state.lower(), ended_at
-    attempt.save()
+    attempt.save(update_fields=["state", "started_at", "ended_at"])
     return attempt
 
 
@@ -67,7 +69,7 @@ def _joined(job: Job, node: Node, run: str, started_at: datetime) -> Attempt:
     elif attempt.state == "ended":  # its first nodes were done before this one was heard
         attempt.state, attempt.ended_at = "running", None
     attempt.started_at = min(attempt.started_at, started_at)
-    attempt.save()
+    attempt.save(update_fields=["state", "started_at", "ended_at"])
     longest = Watch.objects.filter(attempt__job=job).aggregate(s=Max("longest_pause_s"))["s"] or 0
     Watch.objects.get_or_create(attempt=attempt, defaults={"due_at": started_at, "longest_pause_s": longest})
     return attempt
@@ -75,7 +77,7 @@ def _joined(job: Job, node: Node, run: str, started_at: datetime) -> Attempt:
 
 def _allocate(attempt: Attempt, node: Node, said: schema.Job, ended_at: datetime | None, is_newest: bool) -> None:
     ranks = {gpu.uuid: gpu.rank for gpu in said.gpus}
-    wanted: set[tuple[int | None, int | None]] = {(None, rank) for rank in said.ranks}
+    wanted: set[Seat] = {(None, rank) for rank in said.ranks}
     wanted |= {(pk, ranks[uuid]) for pk, uuid in Gpu.objects.filter(uuid__in=ranks).values_list("pk", "uuid")}
     rows = attempt.allocations.filter(node=node)
     known = {(gpu, rank): pk for pk, gpu, rank in rows.values_list("pk", "gpu", "rank")}
@@ -83,16 +85,25 @@ def _allocate(attempt: Attempt, node: Node, said: schema.Job, ended_at: datetime
         return
     wanted = wanted or {(None, None)}
     on_gpus, gpus = {rank for gpu, rank in wanted if gpu} | {None}, {gpu for gpu, _ in wanted}
-    outdated = [
-        pk
-        for (gpu, rank), pk in known.items()
-        if (gpu, rank) not in wanted and (gpu in gpus if gpu else rank in on_gpus)
-    ]
-    rows.filter(pk__in=outdated).delete()
+    outdated = {(gpu, rank) for gpu, rank in known.keys() - wanted if (gpu in gpus if gpu else rank in on_gpus)}
+    rows.filter(pk__in=[known[seat] for seat in outdated]).delete()
+    _recount(attempt, before=set(known), after=known.keys() - outdated | wanted)
     Allocation.objects.bulk_create(
         Allocation(attempt=attempt, node=node, gpu_id=gpu, rank=rank) for gpu, rank in wanted - known.keys()
     )
     rows.update(run=said.run, from_scheduler=False, released_at=ended_at)
+
+
+def _recount(attempt: Attempt, before: set[Seat], after: set[Seat]) -> None:
+    if after != before:
+        gpus, ranks = (
+            len({one[at] for one in after} - {None}) - len({one[at] for one in before} - {None}) for at in (0, 1)
+        )
+        Attempt.objects.filter(pk=attempt.pk).update(
+            node_count=F("node_count") + int(not before),
+            gpus_seen=F("gpus_seen") + gpus,
+            rank_count=F("rank_count") + ranks,
+        )
 
 
 def _end_with_its_runs(attempt: Attempt) -> None:

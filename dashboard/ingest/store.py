@@ -1,10 +1,11 @@
-"""Stores batches. A routine batch adds no query of its own: a whole group shares five."""
+"""Stores batches. A routine batch adds no query of its own: a whole group shares six."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 
+import msgspec
 from django.db import models, transaction
 
 from dashboard.digest import digest
@@ -13,6 +14,8 @@ from dashboard.incidents.models import TriageRequest
 from dashboard.ingest.decode import Arrival
 from dashboard.ingest.intake import Intake
 from dashboard.ingest.models import Receipt
+from dashboard.power.models import PendingTraces
+from dashboard.power.traces import Trace
 
 _STATE_FIELDS = [field.name for field in NodeState._meta.concrete_fields if not field.primary_key]
 
@@ -34,14 +37,19 @@ def store(arrivals: Sequence[Arrival]) -> Stored:
     )
     stored = Stored()
     rows: dict[type[models.Model], list[models.Model]] = defaultdict(list)
+    traces: list[Trace] = []
     for arrival, key in zip(arrivals, keys, strict=True):
         stored.duplicates.append(key in seen)
         if key not in seen:
             seen.add(key)
-            for row in Intake(arrival, states[arrival.batch.node], key[1]).rows():
+            intake = Intake(arrival, states[arrival.batch.node], key[1])
+            traces += intake.traces
+            for row in intake.rows():
                 rows[type(row)].append(row)
                 if isinstance(row, TriageRequest):
                     stored.to_triage.add(row.node_id)
+    if traces:
+        PendingTraces.objects.create(data=msgspec.msgpack.encode(traces))
     for model, new in rows.items():
         model._default_manager.bulk_create(new, ignore_conflicts=True)
     NodeState.objects.bulk_create(

@@ -9,7 +9,8 @@ from dashboard.alerts import outbox
 from dashboard.celery import app
 from dashboard.events.models import EVENTS
 from dashboard.ingest.models import REPEAT_WINDOW, Receipt
-from dashboard.jobs.models import Claim
+from dashboard.jobs.models import Claim, Pace
+from dashboard.power.models import MeterHour
 from dashboard.progress.models import Frame, Snapshot, Watch
 from dashboard.telemetry.models import HOURS, MINUTES, RAW, PendingRollup
 
@@ -27,6 +28,9 @@ def expire_as_of(now: datetime) -> None:
     for model in (Frame, Snapshot, Claim):
         model.objects.filter(time__lt=now - settings.KEEP_RAW).delete()
     Watch.objects.filter(due_at=None, attempt__ended_at__lt=now - settings.KEEP_MINUTES).delete()
+    for hourly in (MeterHour, Pace):
+        hourly.objects.filter(hour__lt=now - settings.KEEP_HOURS).delete()
+    MeterHour.objects.filter(hour__lt=now - settings.KEEP_MINUTES).exclude(job=None).exclude(data=b"").update(data=b"")
     outbox.expire(now - settings.KEEP_EVENTS)
     Receipt.objects.filter(received_at__lt=now - REPEAT_WINDOW).delete()
 

@@ -1,20 +1,19 @@
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
-from django.db.models import Prefetch, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 from ninja import Field, FilterLookup, FilterSchema, Query, Router, Schema
-from ninja.pagination import paginate
 
 from dashboard.access.bearer import TokenWith
 from dashboard.access.models import Role
 from dashboard.incidents.tasks import ring
-from dashboard.jobs.models import Allocation, Attempt, Job
+from dashboard.jobs.models import Allocation, Job
 from dashboard.jobs.scheduler import SchedulerNews, record_news
-from dashboard.listing import Text
+from dashboard.listing import Paging, Text
 
 router = Router(tags=["jobs"])
+_ATTEMPTS_WITH_NODES = 20
 
 
 class JobFilters(FilterSchema):
@@ -28,11 +27,9 @@ class AttemptOut(Schema):
     state: str
     started_at: datetime
     ended_at: datetime | None
-    nodes: list[str]
-
-    @staticmethod
-    def resolve_nodes(attempt: Attempt) -> list[str]:
-        return sorted({allocation.node.name for allocation in attempt.allocations.all()})
+    node_count: int
+    gpu_count: int
+    nodes: list[str] | None = Field(description=f"Null for all but the job's last {_ATTEMPTS_WITH_NODES} attempts")
 
 
 class JobOut(Schema):
@@ -45,18 +42,30 @@ class JobOut(Schema):
     nodes: list[str] = Field(description="Of the latest attempt")
     attempts: list[AttemptOut]
 
-    @staticmethod
-    def resolve_nodes(job: Job) -> list[str]:
-        attempts = list(job.attempts.all())
-        return AttemptOut.resolve_nodes(attempts[-1]) if attempts else []
+
+class JobList(Schema):
+    count: int
+    items: list[JobOut]
 
 
-@router.get("jobs", response=list[JobOut])
-@paginate
-def list_jobs(request: HttpRequest, filters: Query[JobFilters]) -> QuerySet[Job]:
+@router.get("jobs", response=JobList)
+def list_jobs(request: HttpRequest, filters: Query[JobFilters], page: Query[Paging.Input]) -> dict[str, Any]:
     """Newest first."""
-    allocations = Allocation.objects.select_related("node").only("attempt", "node__name")
-    return filters.filter(Job.objects.prefetch_related(Prefetch("attempts__allocations", allocations)))
+    found = filters.filter(Job.objects.prefetch_related("attempts"))
+    jobs = {job: list(job.attempts.all()) for job in found[page.offset : page.offset + page.limit]}
+    nodes: dict[int, list[str]] = {one.pk: [] for own in jobs.values() for one in own[-_ATTEMPTS_WITH_NODES:]}
+    held = Allocation.objects.filter(attempt__in=nodes).values_list("attempt", "node__name")
+    for attempt_id, name in held.order_by("node__name").distinct():
+        nodes[attempt_id].append(name)
+    items = [
+        {
+            **vars(job),
+            "nodes": nodes[own[-1].pk] if own else [],
+            "attempts": [{**vars(one), "gpu_count": one.gpu_count, "nodes": nodes.get(one.pk)} for one in own],
+        }
+        for job, own in jobs.items()
+    ]
+    return {"count": found.count(), "items": items}
 
 
 @router.post("scheduler", auth=TokenWith(Role.SCHEDULER))

@@ -40,7 +40,16 @@ class Attempt(models.Model):
     number = models.PositiveIntegerField()
     state = models.CharField(max_length=32, default="unknown")
     started_at = models.DateTimeField()
-    ended_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True, db_index=True)
+
+    # Kept as its allocations change, since counting those of a large job takes too long for a page.
+    node_count = models.PositiveIntegerField(default=0)
+    rank_count = models.PositiveIntegerField(default=0)
+    gpus_seen = models.PositiveIntegerField(default=0, help_text="By the nodes' agents")
+    gpus_scheduled = models.PositiveIntegerField(default=0)
+
+    first_step_at = models.DateTimeField(null=True)
+    last_step_at = models.DateTimeField(null=True)
 
     class Meta:
         ordering = ["number"]
@@ -48,6 +57,10 @@ class Attempt(models.Model):
 
     def __str__(self) -> str:
         return f"attempt {self.number}"
+
+    @property
+    def gpu_count(self) -> int:
+        return max(self.gpus_seen, self.gpus_scheduled)
 
 
 class Allocation(models.Model):
@@ -68,6 +81,36 @@ class Allocation(models.Model):
 
     def __str__(self) -> str:
         return f"allocation of node {self.node_id}"
+
+
+class Checkpoint(models.Model):
+    """It outlives the line that told of it."""
+
+    job = models.ForeignKey(Job, models.CASCADE, db_index=False, related_name="checkpoints")
+    minute = models.DateTimeField(help_text="Many ranks may tell of one")
+    time = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["job", "minute"], name="one_row_per_checkpoint")]
+
+    def __str__(self) -> str:
+        return f"checkpoint at {self.time}"
+
+
+class Pace(models.Model):
+    """The step times that a job printed in one hour."""
+
+    job = models.ForeignKey(Job, models.CASCADE, db_index=False, related_name="paces")
+    hour = models.DateTimeField(db_index=True)
+    is_by_rate = models.BooleanField(help_text="Seconds a token or a sample, and not a step")
+    seconds = models.FloatField(default=0, help_text="Their sum")
+    count = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["job", "hour", "is_by_rate"], name="one_pace_an_hour")]
+
+    def __str__(self) -> str:
+        return f"pace at {self.hour}"
 
 
 class Claim(models.Model):

@@ -29,6 +29,7 @@ class ScheduledJob(Schema):
     user: Word = ""
     restarts: Annotated[int, Field(ge=0, lt=2**31, description="How often it has been requeued")] = 0
     nodes: Annotated[list[Text], BeforeValidator(_hosts), Field(description="Names, or one host list")] = []
+    gpus: Annotated[int, Field(ge=0, lt=2**31, description="In all, where its nodes may not tell")] = 0
     submitted_at: Moment | None = None
     started_at: Moment | None = None
     ended_at: Moment | None = None
@@ -79,26 +80,29 @@ def _record_job(cluster: str, said: ScheduledJob, now: datetime) -> int | None:
         return None
     attempt = job.attempts.filter(started_at__gte=said.started_at - _CLOCKS_DIFFER).last()
     attempt = attempt or next_attempt(job, said.started_at)
-    _allocate(attempt, said.nodes)
+    _allocate(attempt, said)
     if not said.ended_at or attempt.state == job.state:
         return None
     return _end(job, attempt, job.state, said.ended_at, now)
 
 
-def _allocate(attempt: Attempt, names: list[str]) -> None:
-    nodes = Node.objects.filter(name__in=names).exclude(allocations__attempt=attempt)
-    Allocation.objects.bulk_create(
-        Allocation(attempt=attempt, node_id=pk, from_scheduler=True, released_at=attempt.ended_at)
-        for pk in nodes.values_list("pk", flat=True)
+def _allocate(attempt: Attempt, said: ScheduledJob) -> None:
+    nodes = Node.objects.filter(name__in=said.nodes).exclude(pk__in=attempt.allocations.values("node"))
+    added = Allocation.objects.bulk_create(
+        Allocation(attempt_id=attempt.pk, node_id=pk, from_scheduler=True, released_at=attempt.ended_at)
+        for pk in nodes.order_by().values_list("pk", flat=True)
     )
+    attempt.node_count += len(added)
+    attempt.gpus_scheduled = said.gpus or attempt.gpus_scheduled
+    attempt.save(update_fields=["node_count", "gpus_scheduled"])
 
 
 def _end(job: Job, attempt: Attempt, state: str, ended_at: datetime, now: datetime) -> int | None:
     attempt.state, attempt.ended_at = state, max(ended_at, attempt.started_at)
-    attempt.save()
+    attempt.save(update_fields=["state", "ended_at"])
     attempt.allocations.filter(from_scheduler=True).update(released_at=attempt.ended_at)
-    # A cluster ends thousands of scripts a day. Only those that an agent saw at work can be interrupted.
-    if state == "node_fail" or attempt.allocations.filter(from_scheduler=False).exists():
+    # A cluster ends thousands of scripts a day. Only those with GPUs, or that an agent saw at work, can be interrupted.
+    if state == "node_fail" or attempt.gpus_scheduled or attempt.allocations.filter(from_scheduler=False).exists():
         JobTriageRequest.objects.create(job=job, about=attempt.started_at, due_at=now)
         return job.pk
     return None

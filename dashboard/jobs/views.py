@@ -1,8 +1,9 @@
 from collections import defaultdict
+from datetime import timedelta
 from typing import Any
 
 from django.core.paginator import Paginator
-from django.db.models import Count, Exists, OuterRef, Prefetch, Q, QuerySet, Subquery
+from django.db.models import Exists, F, OuterRef, Prefetch, Q, Subquery
 from django.db.models.functions import Coalesce, JSONObject
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
@@ -12,19 +13,26 @@ from ninja import FilterSchema
 from dashboard.events.stream import recent
 from dashboard.fleet.hostlists import fold
 from dashboard.incidents.listing import for_rows, most_urgent_first
-from dashboard.incidents.models import Incident, Kind, Status
+from dashboard.incidents.models import Incident, JobFailure, Kind, Status
 from dashboard.jobs import charts
 from dashboard.jobs.models import Allocation, Attempt, Job
 from dashboard.listing import Text
 from dashboard.pages.charts import chosen_range
 from dashboard.pages.query import read_filters
 from dashboard.pages.render import render_with_chart
+from dashboard.power.read import energy_by_job
 from dashboard.progress.models import Frame, Watch
+from dashboard.reports.recent import account_of_job
 from triage.progress.slowdowns import SIGNALS
 
 JOBS_A_PAGE = 50
 _ATTEMPTS_SHOWN, _INCIDENTS_SHOWN, _NODES_LINKED = 20, 5, 4
 _IS_RUNNING = Exists(Attempt.objects.filter(job=OuterRef("pk"), ended_at=None))
+_IS_HUNG = _IS_RUNNING & Exists(
+    JobFailure.objects.filter(job=OuterRef("pk"), is_a_hang=True, went_on_at=None).filter(
+        job__attempts__ended_at=None, job__attempts__started_at__lte=F("started_at")
+    )
+)
 
 
 class JobSearch(FilterSchema):
@@ -51,10 +59,10 @@ def jobs(request: HttpRequest) -> HttpResponse:
     )
     found = (
         (search.filter(Job.objects.all()) if search else Job.objects.none())
-        .annotate(is_running=_IS_RUNNING, since=Subquery(since), is_troubled=Exists(troubles))
+        .annotate(is_running=_IS_RUNNING, is_hung=_IS_HUNG, since=Subquery(since), is_troubled=Exists(troubles))
         .annotate(trouble=Subquery(troubles.values(row=JSONObject(id="pk", severity="severity", text="summary"))[:1]))
         .order_by("-is_running", "-is_troubled", "-first_seen_at", "-id")
-        .prefetch_related(Prefetch("attempts", _with_sizes(Attempt.objects.order_by("-number"))[:1], to_attr="latest"))
+        .prefetch_related(Prefetch("attempts", Attempt.objects.order_by("-number")[:1], to_attr="latest"))
     )
     context = {"page": Paginator(found, JOBS_A_PAGE).get_page(request.GET.get("page")), "problems": problems}
     return render(request, "jobs/jobs.html", context, status=400 if problems else 200)
@@ -62,7 +70,7 @@ def jobs(request: HttpRequest) -> HttpResponse:
 
 def job(request: HttpRequest, id: int) -> HttpResponse:
     job = get_object_or_404(Job, pk=id)
-    attempts = list(_with_sizes(job.attempts.order_by("-number")))
+    attempts = list(job.attempts.order_by("-number"))
     asked = (one for one in attempts if str(one.number + 1) == request.GET.get("attempt"))
     attempt = next(asked, attempts[0] if attempts else None)
     window, switch = chosen_range(request, until=(attempt and attempt.ended_at) or timezone.now())
@@ -74,20 +82,13 @@ def job(request: HttpRequest, id: int) -> HttpResponse:
     )
 
 
-def _with_sizes(attempts: QuerySet[Attempt]) -> QuerySet[Attempt]:
-    return attempts.annotate(
-        node_count=Count("allocations__node", distinct=True),
-        gpu_count=Count("allocations__gpu"),
-        rank_count=Count("allocations__rank", distinct=True),
-    )
-
-
 def _facts(job: Job, attempts: list[Attempt], attempt: Attempt | None) -> dict[str, Any]:
     shown = [one for at, one in enumerate(attempts) if at < _ATTEMPTS_SHOWN or one == attempt]
+    named = Allocation.objects.filter(
+        attempt__in=[one for one in shown if one.node_count <= _NODES_LINKED or one == attempt]
+    )
     nodes = defaultdict(list)
-    for attempt_id, name in (
-        Allocation.objects.filter(attempt__in=shown).values_list("attempt", "node__name").distinct()
-    ):
+    for attempt_id, name in named.values_list("attempt", "node__name").order_by("node__name").distinct():
         nodes[attempt_id].append(name)
     incidents = for_rows(job.incidents.exclude(status=Status.MERGED))
     watch = Watch.objects.filter(attempt=attempt).first()
@@ -96,7 +97,10 @@ def _facts(job: Job, attempts: list[Attempt], attempt: Attempt | None) -> dict[s
         "job": job,
         "attempt": attempt,
         "attempt_count": len(attempts),
-        "attempts": [(one, sorted(nodes[one.pk])[:_NODES_LINKED], fold(nodes[one.pk])) for one in shown],
+        "attempts": [(one, nodes[one.pk][:_NODES_LINKED], fold(nodes[one.pk])) for one in shown],
+        "is_hung": Job.objects.filter(_IS_HUNG, pk=job.pk).exists(),
+        "account": account_of_job(job),
+        "energy": energy_by_job(job.first_seen_at - timedelta(days=1), timezone.now(), job.pk).get(job.pk),
         "incidents": sorted(incidents[:_INCIDENTS_SHOWN], key=lambda incident: not incident.is_unresolved),
         "events": recent(job.events.exclude(kind="progress")),
         "probed": len(watch.memory.ranks) if watch else 0,

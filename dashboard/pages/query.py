@@ -14,7 +14,7 @@ def read_filters(request: HttpRequest, schema: type[Filters]) -> tuple[Filters |
     try:
         return schema.model_validate(given), []
     except ValidationError as error:
-        return None, [f"{problem['loc'][0]}: {problem['msg']}." for problem in error.errors()]
+        return None, [f"{': '.join(map(str, [*one['loc'][:1], one['msg']]))}." for one in error.errors()]
 
 
 def read_choice(request: HttpRequest, name: str, choices: list[str]) -> str:

@@ -12,7 +12,7 @@ export function frame(colour, height, since, until) {
     uirevision: "kept",
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
-    margin: { l: 44, r: 8, t: 8, b: 40 },
+    margin: { l: 44, r: 24, t: 8, b: 40 },
     font: { family: colour("sans"), size: 12, color: colour("muted") },
     hoverlabel: { bgcolor: colour("card"), bordercolor: colour("edge"), font: { color: colour("ink") }, align: "left", namelength: -1 },
     hovermode: "closest",

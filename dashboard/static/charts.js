@@ -1,7 +1,9 @@
 // Draws what the apps' charts.py describe.
 
 import { frame, markerStrip, panelTitle, plain, wrapped } from "./chart-parts.js";
+import { power } from "./chart-power.js";
 import { progress } from "./chart-progress.js";
+import { runs } from "./chart-runs.js";
 import { follow, palette } from "./theme.js";
 import { inWords, wallClock } from "./time.js";
 
@@ -75,16 +77,24 @@ function timeline({ bars, now }, colour) {
   return [traces, layout];
 }
 
-// uirevision keeps a zoom only while the range that we give stays the same, so a zoomed chart does not move on.
-let givenRange, isZoomed, latest;
-let zoomsUndone = 0;
+// A zoom lives in the address, so that it survives a refresh and can be pasted.
+function zoom() {
+  const ends = location.hash.match(/^#zoom=(.+),(.+)$/)?.slice(1).map(Date.parse);
+  return ends?.every(Number.isFinite) ? ends.map(wallClock) : null;
+}
+
+function setZoom(ends) {
+  const inUtc = (end) => new Date(`${end.replace(" ", "T")}${end.length > 10 ? "" : "T00:00"}`).toISOString().replace(/\.\d+/, "");
+  history.replaceState(null, "", ends ? `#zoom=${ends.map(inUtc)}` : location.pathname + location.search);
+}
+
+let latest;
 
 async function draw(chart) {
   const plot = document.getElementById("plot");
   const isNew = !plot.data;
-  const [traces, layout] = { readings, timeline, progress }[chart.type](chart, palette());
-  if (isNew || !isZoomed) givenRange = layout.xaxis.range;
-  Object.assign(layout.xaxis, { range: [...givenRange], uirevision: `zoom ${zoomsUndone}` });
+  const [traces, layout] = { readings, timeline, progress, power, runs }[chart.type](chart, palette());
+  Object.assign(layout.xaxis, { range: zoom() ?? layout.xaxis.range, uirevision: location.hash || "whole" });
   layout.width = plot.clientWidth;
   // On a touch screen, a drag has to scroll the page.
   layout.dragmode = matchMedia("(pointer: coarse)").matches ? false : "zoom";
@@ -92,10 +102,13 @@ async function draw(chart) {
   await Plotly.react(plot, traces, layout, { displayModeBar: false, showTips: false, doubleClick: false });
   if (!isNew) return;
   plot.on("plotly_click", ({ points: [{ customdata }] }) => customdata && location.assign(customdata));
-  plot.on("plotly_relayout", (change) => (isZoomed ||= Object.keys(change).some((key) => key.startsWith("xaxis.range"))));
+  plot.on("plotly_relayout", (change) => {
+    if (!Object.keys(change).some((key) => key.startsWith("xaxis.range"))) return;
+    setZoom(plot.layout.xaxis.range);
+    draw(latest);
+  });
   plot.on("plotly_doubleclick", () => {
-    isZoomed = false;
-    zoomsUndone++;
+    setZoom(null);
     draw(latest);
   });
 }

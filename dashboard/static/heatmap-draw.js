@@ -1,52 +1,10 @@
-// Lays out and paints the heat map: a tile for each node, and in it a cell for each GPU.
+// Paints the heat map.
 
 import { palette } from "./theme.js";
 
-export const HEALTH = { h: "healthy", u: "unknown", d: "degraded", r: "drained", f: "faulty" };
 const GLYPHS = { faulty: "×", degraded: "!", drained: "–" };
-const PITCHES = [72, 56, 44, 34, 28, 24, 21, 18, 15, 12, 10, 8, 7, 6, 5, 4];
-const COMFORTABLE_HEIGHT = 380;
-const TALLEST = 720;
-const MARGIN = 8; // room for the ring around a cell at the edge
 
-// The largest cells that fit. Tiles are sized for the usual node, and a larger one takes several.
-export function layOut(nodes, width) {
-  const sizes = nodes.map((node) => node.gpus.length).filter(Boolean).sort((a, b) => a - b);
-  const usual = sizes[sizes.length >> 1] ?? 4;
-  const rows = usual > 4 ? 2 : 1;
-  const columns = Math.ceil(usual / rows);
-  let layout;
-  for (const pitch of PITCHES) {
-    const label = pitch >= 15 && pitch * columns >= 56 ? 17 : 0;
-    const gap = Math.min(Math.round(pitch / 2), 16);
-    const fit = Math.max(Math.floor((width - 2 * MARGIN + gap) / (columns * pitch + gap)), 1);
-    const fills = label && nodes.length > fit && fit > 1;
-    const stride = fills ? Math.floor((width - 2 * MARGIN - columns * pitch) / (fit - 1)) : columns * pitch + gap;
-    let [x, y] = [MARGIN, MARGIN];
-    const tiles = nodes.map((node) => {
-      const across = Math.max(Math.ceil(node.gpus.length / rows), columns);
-      if (x > MARGIN && x + across * pitch > width - MARGIN) [x, y] = [MARGIN, y + label + rows * pitch + gap];
-      const tile = { node, x, y: y + label, across, width: across * pitch, height: rows * pitch };
-      x += Math.ceil(across / columns) * stride;
-      return tile;
-    });
-    layout = { tiles, pitch, label, height: y + label + rows * pitch + MARGIN };
-    if (layout.height <= (pitch > 8 ? COMFORTABLE_HEIGHT : TALLEST)) break;
-  }
-  const cells = layout.tiles.flatMap((tile) => cellsOf(tile, layout.pitch));
-  return { ...layout, cells, width };
-}
-
-function cellsOf({ node, x, y, across, width, height }, pitch) {
-  const gap = pitch >= 15 ? 2 : 1;
-  if (!node.gpus.length) return [{ node, health: node.health, value: null, x, y, w: width - gap, h: height - gap }];
-  return node.gpus.map((gpu, position) => ({
-    ...gpu, node, position, w: pitch - gap, h: pitch - gap,
-    x: x + (position % across) * pitch, y: y + Math.floor(position / across) * pitch,
-  }));
-}
-
-export function paint(canvas, { tiles, cells, pitch, label, width, height }, scale) {
+export function paint(canvas, { blocks, tiles, cells, pitch, label, width, height }, scale) {
   const colour = palette();
   const shade = ramp(colour, scale);
   const pen = canvas.getContext("2d");
@@ -65,7 +23,7 @@ export function paint(canvas, { tiles, cells, pitch, label, width, height }, sca
   };
 
   for (const cell of cells) {
-    const isNode = cell.position === undefined;
+    const isNode = cell.position === undefined && !scale.byNode;
     const byValue = scale.by !== "health";
     if (byValue ? cell.value === null && !isNode : cell.health === "unknown") {
       box(cell, -0.5);
@@ -107,9 +65,13 @@ export function paint(canvas, { tiles, cells, pitch, label, width, height }, sca
   }
 
   Object.assign(pen, { textAlign: "left", lineWidth: 1, strokeStyle: colour("muted") });
+  for (const { title, x, y, width } of blocks) {
+    Object.assign(pen, { font: `${pitch < 10 ? "400 10" : "600 12"}px ${colour("sans")}`, fillStyle: colour(pitch < 10 ? "muted" : "ink") });
+    pen.fillText(fitted(pen, title, width), x, y + 6);
+  }
   pen.setLineDash([2, 2]);
   for (const { node, x, y, width, height } of tiles) {
-    if (node.health === "unknown") pen.strokeRect(x - 1.5, y - 1.5, width + (label ? 1 : 2), height + (label ? 1 : 2));
+    if (node.health === "unknown" && !scale.byNode) pen.strokeRect(x - 1.5, y - 1.5, width + (label ? 1 : 2), height + (label ? 1 : 2));
     if (!label) continue;
     pen.font = `${node.health in GLYPHS ? 650 : 400} 11px ${colour("sans")}`;
     pen.fillStyle = colour({ faulty: "red", degraded: "amber", drained: "violet" }[node.health] ?? "muted");

@@ -1,24 +1,29 @@
-// The heat map of every GPU: reads what dashboard/fleet/snapshot.py packs, and answers the pointer and the keys.
+// The heat map of every GPU: reads what dashboard/fleet/heat_map.py packs, and answers the pointer and the keys.
 
-import { HEALTH, layOut, paint } from "./heatmap-draw.js";
+import { paint } from "./heatmap-draw.js";
+import { layOut } from "./heatmap-layout.js";
 import { follow } from "./theme.js";
 
+const HEALTH = { h: "healthy", u: "unknown", d: "degraded", r: "drained", f: "faulty" };
 const NO_VALUE = 255;
 const HOVER_REST_MS = 80;
 let canvas, tip, cursor, layout, chosen, pending;
 
-function unpack({ names, health, values, step }) {
+function unpack({ names, health, values, step, groups, byNode }) {
   const bytes = atob(values);
   const letters = health.split(" ");
   let next = 0;
-  return names.split(" ").filter(Boolean).map((name, at) => ({
+  const take = () => {
+    const byte = bytes.charCodeAt(next++);
+    return byte === NO_VALUE ? null : byte * step;
+  };
+  const nodes = names.split(" ").filter(Boolean).map((name, at) => ({
     name,
     health: HEALTH[letters[at][0]],
-    gpus: [...letters[at].slice(1)].map((letter) => {
-      const byte = bytes.charCodeAt(next++);
-      return { health: HEALTH[letter], value: byte === NO_VALUE ? null : byte * step };
-    }),
+    value: byNode ? take() : null,
+    gpus: [...letters[at].slice(1)].map((letter) => ({ health: HEALTH[letter], value: take() })),
   }));
+  return groups.length ? groups.map(([title, count]) => ({ title, nodes: nodes.splice(0, count) })) : [{ title: "", nodes }];
 }
 
 const linkTo = ({ node, position }) => `/nodes/${node.name}/${position === undefined ? "" : `gpus/${position}/`}`;
@@ -99,7 +104,7 @@ function listen(host) {
 follow("heat-map-data", (data) => {
   const host = document.getElementById("heat-map");
   if (!host.contains(canvas ?? null)) listen(host);
-  layout = layOut(unpack(data), host.clientWidth);
+  layout = layOut(unpack(data), host.clientWidth, data.byNode);
   paint(canvas, layout, data);
   if (!chosen) return;
   choose(layout.cells.find((cell) => linkTo(cell) === linkTo(chosen)) ?? chosen);

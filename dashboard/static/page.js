@@ -41,6 +41,7 @@ main.addEventListener("htmx:afterRequest", ({ target, detail }) => {
 
 document.addEventListener("click", async ({ target }) => {
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
+  if (target.matches("[data-print]")) print();
   if (!target.matches("[data-copy]")) return;
   const text = target.previousElementSibling;
   if (navigator.clipboard) {
@@ -52,6 +53,13 @@ document.addEventListener("click", async ({ target }) => {
   }
   target.textContent = "Copied";
   setTimeout(() => (target.textContent = "Copy"), 1500);
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") document.querySelector(".menu[open]")?.removeAttribute("open");
+  if (event.key !== "/" || event.target.matches("input, textarea, select")) return;
+  event.preventDefault();
+  document.getElementById("search")?.focus();
 });
 
 document.addEventListener("change", ({ target }) => {

@@ -283,5 +283,5 @@ def test_routine_batches_share_their_queries(node, django_assert_max_num_queries
         return [decode(body, moment(hour + second)) for body in bodies]
 
     store(arrivals(10))
-    with django_assert_max_num_queries(5 + 2):  # and a savepoint
+    with django_assert_max_num_queries(6 + 2):  # and a savepoint
         assert not store(arrivals(20)).to_triage

@@ -19,7 +19,7 @@ LABELS = {"node-01": {"rack": "r1", "nvlink_domain": "d 1"}, "node-02": {"rack":
     ],
 )
 def test_a_sheet_reads_the_same_however_it_was_saved(text):
-    assert read_labels(text) == LABELS
+    assert read_labels(text.encode()) == LABELS
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_a_sheet_reads_the_same_however_it_was_saved(text):
 )
 def test_a_bad_sheet_names_the_row(text, complaint):
     with pytest.raises(ValueError, match=complaint):
-        read_labels(text)
+        read_labels(text.encode())
 
 
 def test_the_sites_labels_win_and_a_new_sheet_replaces_them(node, get, tmp_path, monkeypatch):

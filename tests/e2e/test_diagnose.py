@@ -10,7 +10,7 @@ import pytest
 
 import triage
 from benchmarks.dumps import write_dumps
-from dashboard.cli.report import print_report
+from dashboard.cli.terminal import print_report
 from tests.rigs import public_data
 from triage.verdict import Culprit, CulpritGpu, Evidence, RuledOut, Unread, Verdict
 from triage.vocabulary import Action, Cause, Confidence, Role

@@ -55,7 +55,8 @@ def weigh(observations: Sequence[Observation], faults: Sequence[Fault] = ()) -> 
     case = Case(observations, faults)
     stop = _first_answer(WHY_IT_STOPPED, case)
     found = stop or _first_answer(WHAT_ELSE_IS_WRONG, case) or _nothing_wrong(case)
-    return Judgement(structs.replace(found.verdict, ruled_out=ruled_out(case, found)), found.faults, stop is not None)
+    verdict = structs.replace(found.verdict, ruled_out=ruled_out(case, found))
+    return Judgement(verdict, found.faults, stop is not None, case.job.stalled_at)
 
 
 def _first_answer(rules: Sequence[Rule], case: Case) -> Judgement | None:

@@ -40,3 +40,4 @@ class Judgement:
     verdict: Verdict
     faults: Sequence[Fault] = field(default=())  # those on nodes that it accounts for, the one at its root first
     is_a_stop: bool = True  # of the job, rather than a fault beside it, a slowdown or nothing
+    stalled_at: float | None = None

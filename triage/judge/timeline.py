@@ -73,6 +73,14 @@ class Timeline:
         return worked or min(self.began_at or latest, latest - waited - 3 * _SHORTEST_HANG_S), latest
 
     @property
+    def stalled_at(self) -> float | None:
+        """When its work stopped, which a timeout or a time limit tells only later."""
+        ends = [seen for seen in (*self.troubles, *self.endings) if is_exact(seen)]
+        first = min((seen.time - int(seen.facts.get("timeout_ms", 0)) / 1000 for seen in ends), default=None)
+        is_long_after = first and self.last_step_at and first - self.last_step_at > self.patience_s
+        return self.last_step_at if is_long_after else first
+
+    @property
     def patience_s(self) -> float:
         """A silence longer than this is no checkpoint or evaluation that this job has shown before."""
         longest = max((after - before for before, after in pairwise(self._step_times)), default=0)

@@ -40,7 +40,7 @@ def read_rules(text: str) -> SiteRules:
         rule = _convert(table, SignatureRule, f"signature.{name}")
         signatures[rule.source].append(_signature(name, rule))
     xids = dict(_xid(code, table) for code, table in file.xid.items())
-    return SiteRules(file.thresholds, file.automation, file.alerts, xids, dict(signatures))
+    return SiteRules(file.thresholds, file.automation, file.alerts, file.costs, file.power, xids, dict(signatures))
 
 
 def _convert(table: object, kind: type[T], place: str) -> T:

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from triage.catalogue import Signature, codes
 from triage.observation import Observation
-from triage.site.schema import Alerts, Automation, Thresholds, XidRule
+from triage.site.schema import Alerts, Automation, Costs, Power, Thresholds, XidRule
 from triage.vocabulary import Cause, Precedence, Role
 
 
@@ -19,6 +19,8 @@ class SiteRules:
     thresholds: Thresholds = field(default_factory=Thresholds)
     automation: Automation = field(default_factory=Automation)
     alerts: Alerts = field(default_factory=Alerts)
+    costs: Costs = field(default_factory=Costs)
+    power: Power = field(default_factory=Power)
     xids: Mapping[int, XidRule] = field(default_factory=dict)
     signatures: Mapping[str, Sequence[Signature]] = field(default_factory=dict)  # for `node` and for `job`
 

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 from triage.vocabulary import Action, Cause, Confidence
 
 Seconds = Annotated[float, Meta(ge=0, le=170)]  # a finding is dated at most three minutes back
+Kilowatts = Annotated[float, Meta(gt=0, le=10**7)]
 Words = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
 Advice = Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00]*$")]
 
@@ -34,6 +35,18 @@ class Automation(Table, frozen=True):
 
 class Alerts(Table, frozen=True):
     storm: Annotated[int, Meta(ge=1, le=100_000)] = 5
+
+
+class Costs(Table, frozen=True):
+    gpu_hour: Annotated[float, Meta(gt=0, le=10**6)] | None = None
+    currency: Annotated[str, Meta(pattern=r"^[A-Z]{3}\Z")] = "USD"
+    checkpoint_minutes: Annotated[float, Meta(gt=0, le=10_000)] = 60
+    checkpoint_write_seconds: Annotated[float, Meta(ge=0.01, le=10_000)] = 60
+
+
+class Power(Table, frozen=True):
+    budget_kw: Kilowatts | None = None
+    swing_kw: Kilowatts | None = None
 
 
 class XidRule(Table, frozen=True):
@@ -65,5 +78,7 @@ class File(Table, frozen=True):
     thresholds: Thresholds = field(default_factory=Thresholds)
     automation: Automation = field(default_factory=Automation)
     alerts: Alerts = field(default_factory=Alerts)
+    costs: Costs = field(default_factory=Costs)
+    power: Power = field(default_factory=Power)
     xid: dict[str, object] = {}
     signature: dict[str, object] = {}

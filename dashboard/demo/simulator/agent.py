@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from collectors import __version__, batch
 from dashboard.demo.simulator import probes
 from dashboard.demo.simulator.faults import Repair
-from dashboard.demo.simulator.healthy import Floats
+from dashboard.demo.simulator.load import Floats
 from dashboard.demo.simulator.node import GPUS, Attempt, Node
 from dashboard.demo.simulator.readings import read
 
@@ -55,7 +55,7 @@ class Agent:
             "boot_id": node.boot_id(until),
             "booted_at": node.boots(until)[-1],
             "stopping": stopping,
-            "labels": {"rack": f"r{node.rack:02}"},
+            "labels": {"rack": f"r{node.rack:0{node.digits - 1}}"},
             "sources": _SOURCES,
             "gpus": node.inventory(until),
             "logs": sorted(self._lines(until), key=lambda log: log["time"]) + steps,

@@ -1,10 +1,9 @@
 """Decides what happens, and to which node. The same scenario and time always give the same cluster."""
 
-from itertools import pairwise
 from random import Random
 
 from dashboard.demo.simulator import logs
-from dashboard.demo.simulator.faults import KINDS, Episode, Repair
+from dashboard.demo.simulator.faults import KINDS, WEIGHTS, Episode, Repair
 from dashboard.demo.simulator.node import GPUS, Attempt, Node
 from dashboard.demo.simulator.scenarios import DAY, HOUR, MINUTE, REAL_PACE, Pace, Scenario
 from dashboard.demo.simulator.scheduler import Scheduler
@@ -12,6 +11,8 @@ from dashboard.demo.simulator.scheduler import Scheduler
 _TEARDOWN_S = 20  # from a rank's death to its job's
 _REST_S = 15 * MINUTE  # a repaired node is spared until its last incident has had time to resolve
 _NOISE_A_NODE_DAY = 0.15
+_LEMONS_FAULT, _LEMONS_REST_S = "hbm_ecc", 8 * DAY  # one GPU keeps failing, so that there is a repeat offender
+_SHORTEST_GAP_S = 25 * MINUTE
 
 
 class Cluster:
@@ -21,31 +22,44 @@ class Cluster:
         self.scenario, self.history_start, self.history_end = scenario, now - scenario.history_s, now
         self._random = Random(scenario.seed)
         self.nodes = [
-            Node(number, scenario.seed, self.history_start - self._random.uniform(1, 20) * DAY)
+            Node(
+                number,
+                scenario.seed,
+                self.history_start - self._random.uniform(1, 20) * DAY,
+                max(len(str(scenario.nodes)), 3),
+            )
             for number in range(scenario.nodes)
         ]
         self.scheduler = Scheduler(self.nodes, scenario.workloads, self.history_start + 10 * MINUTE)
         self._play_history()
 
     def any_kinds(self, count: int) -> list[str]:
-        return self._random.choices(list(KINDS), [kind.weight for kind in KINDS.values()], k=count)
+        return self._random.choices(list(WEIGHTS), list(WEIGHTS.values()), k=count)
 
     def strike(self, name: str, time: float, pace: Pace) -> None:
         """Start a fault under a running job, if there is one. Faults must be struck in the order of time."""
         self.scheduler.advance(time)
         if not (target := self._target(time)):
             return
-        (attempt, node), kind = target, KINDS[name]
+        (attempt, node), kind, slot = target, KINDS[name], self._random.randrange(GPUS)
+        lemon = self.nodes[len(self.nodes) // 3]
+        if (
+            self.scenario.mix
+            and name == _LEMONS_FAULT
+            and lemon in attempt.nodes
+            and lemon.fit_from + _LEMONS_REST_S < time
+        ):
+            node, slot = lemon, 0
         repair_at = back_at = time + self._random.uniform(*pace.repair_s)
         if kind.repair is Repair.CRASH:
             repair_at, back_at = time, time + 3 * pace.boot_s
         elif kind.repair in (Repair.REBOOT, Repair.REPLACE):
             back_at += pace.boot_s
-        node.episodes.append(episode := Episode(name, self._random.randrange(GPUS), time, repair_at, back_at))
+        node.episodes.append(episode := Episode(name, slot, time, repair_at, back_at))
         logs.write_fault(node, episode)
         if kind.stops_job:
-            attempt.stalled_at, attempt.outcome = time, "failed"
-            attempt.end = time + (_TEARDOWN_S if kind.job_error else pace.nccl_timeout_s)
+            attempt.stalled_at, attempt.outcome = time, kind.scheduler.job if kind.scheduler else "failed"
+            attempt.end = time + (_TEARDOWN_S if kind.job_error or kind.scheduler else pace.nccl_timeout_s)
             logs.write_job_failure(attempt, node, episode, self._random)
             self.scheduler.restart(attempt, node, attempt.end + pace.restart_s)
 
@@ -71,15 +85,19 @@ class Cluster:
     def _play_history(self) -> None:
         scenario, random = self.scenario, self._random
         # Every kind appears once before any is drawn by its weight.
-        names = [*KINDS, *self.any_kinds(scenario.past_faults)][: scenario.past_faults]
+        names = [*WEIGHTS, *self.any_kinds(scenario.past_faults)][: scenario.past_faults]
+        names += [name for name, count in scenario.mix for _ in range(count)]
         random.shuffle(names)
         first, last = self.history_start + HOUR, self.history_end - REAL_PACE.repair_s[1] - HOUR
-        turns = [first + (last - first) * turn / max(len(names), 1) for turn in range(len(names) + 1)]
-        for name, turn in zip(names, pairwise(turns), strict=True):
-            self.strike(name, random.uniform(*turn), REAL_PACE)
+        times = sorted(random.uniform(first, last - len(names) * _SHORTEST_GAP_S) for _ in names)
+        for at, (name, time) in enumerate(zip(names, times, strict=True)):
+            self.strike(name, time + at * _SHORTEST_GAP_S, REAL_PACE)
         for name, age_s, repaired_in_s in scenario.unrepaired:
             self.strike(name, self.history_end - age_s, REAL_PACE._replace(repair_s=(age_s + repaired_in_s,) * 2))
         self.scheduler.advance(self.history_end)
-
+        if scenario.mix:
+            for attempt in self.scheduler.attempts:
+                logs.write_progress(attempt, min(attempt.stalled_at, self.history_end))
+            return
         for _ in range(round(_NOISE_A_NODE_DAY * scenario.nodes * scenario.history_s / DAY)):
             self.murmur(random.uniform(self.history_start, self.history_end))

@@ -25,13 +25,21 @@ class Line(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     count: int = 1
 
 
+class SchedulersWord(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    job: str
+    node: str
+    reason: str
+    planned: bool
+
+
 class FaultKind(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     cause: str  # what triage should conclude; it is never sent
-    weight: int
     repair: Repair
+    weight: int = 0
     blames: Literal["gpu", "node", "nothing"] = "gpu"
     stops_job: bool = True
     job_error: str = ""  # what the rank on the culprit dies with. Without one, the job hangs until NCCL times out
+    scheduler: SchedulersWord | None = None  # where it ends the job itself
     lines: tuple[Line, ...] = ()
     # What these devices read until the repair.
     gpu: dict[str, int] = {}
@@ -42,6 +50,7 @@ class FaultKind(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 KINDS = msgspec.toml.decode(files(__package__).joinpath("faults.toml").read_bytes(), type=dict[str, FaultKind])
+WEIGHTS = {name: kind.weight for name, kind in KINDS.items() if kind.weight}
 
 
 @dataclass(frozen=True)

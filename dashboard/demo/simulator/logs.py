@@ -3,10 +3,15 @@
 from datetime import UTC, datetime
 from random import Random
 
+import numpy as np
+
 from dashboard.demo.simulator.faults import Episode, Repair
+from dashboard.demo.simulator.healthy import warmth
+from dashboard.demo.simulator.load import CHECKPOINT_EVERY_S, CHECKPOINT_S
 from dashboard.demo.simulator.node import DRIVER, GPUS, PCI_SLOTS, Attempt, Node
 
 _VICTIMS_QUOTED = 3  # nodes, beside the culprit's
+_STEP_S = 6.2
 _HARMLESS = (
     "pcieport 0000:17:01.0: AER: Correctable error message received from {pci}.0",
     "EDAC MC0: 1 CE memory read error on DIMM_A1 (channel:0 slot:0 page:0x1a2b3c offset:0x0)",
@@ -39,10 +44,18 @@ def write_job_failure(attempt: Attempt, culprit: Node, episode: Episode, random:
         prefix = f"{node.name}:{_pid(node, slot)}:4188 [{slot}]" if from_nccl else f"[rank{attempt.rank(node, slot)}]:"
         node.write(time, f"{prefix} {text}", source="job", job=attempt.job_id)
 
+    if episode.kind.scheduler:
+        return
     others = [node for node in attempt.nodes if node is not culprit]
     victims = random.sample(others, min(len(others), _VICTIMS_QUOTED))
     if episode.kind.job_error:
-        say(culprit, episode.slot, episode.start + 1.5, episode.kind.job_error)
+        rank = attempt.rank(culprit, episode.slot)
+        say(
+            culprit,
+            episode.slot,
+            episode.start + 1.5,
+            episode.kind.job_error.format(rank=rank, node=culprit.name, index=episode.slot),
+        )
         complaint = (
             f"misc/socket.cc:49 NCCL WARN socketProgress: Connection closed by remote peer {culprit.name}<40112>"
         )
@@ -56,6 +69,24 @@ def write_job_failure(attempt: Attempt, culprit: Node, episode: Episode, random:
         )
     for node in victims:
         say(node, (episode.slot + random.randrange(1, GPUS)) % GPUS, attempt.end - random.random(), complaint)
+
+
+def write_progress(attempt: Attempt, until: float) -> None:
+    """A sample of its steps, which are slower in the heat of the day, and each checkpoint."""
+
+    def say(time: float, text: str) -> None:
+        attempt.nodes[0].write(time, text, source="job", job=attempt.job_id)
+
+    saves = np.arange(attempt.start + CHECKPOINT_EVERY_S, until - CHECKPOINT_S, CHECKPOINT_EVERY_S).tolist()
+    if attempt.outcome == "requeued":
+        saves.append(until - CHECKPOINT_S - 1)
+    for time in sorted([attempt.start + CHECKPOINT_S, *saves, until - 1]):
+        step, step_s = round((time - attempt.submitted_at) / _STEP_S), _STEP_S * (1 + 0.008 * float(warmth(time)))
+        say(time, f"step {step} | loss {1.6 + 90 / (step + 9) ** 0.5:.3f} | {step_s:.3f} s/step")
+        if time in saves:
+            say(
+                time + 1, f"successfully saved checkpoint from iteration {step} to /checkpoints/{attempt.workload.name}"
+            )
 
 
 def write_noise(node: Node, time: float, random: Random) -> None:

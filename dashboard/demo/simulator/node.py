@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cache
 from hashlib import blake2b
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -41,13 +42,14 @@ class Node:
     number: int
     seed: int
     first_booted_at: float
+    digits: int = 3
     episodes: list[Episode] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
     lines: list[Written] = field(default_factory=list)
 
     @property
     def name(self) -> str:
-        return f"node-{self.number + 1:03}"
+        return f"node-{self.number + 1:0{self.digits}}"
 
     @property
     def rack(self) -> int:
@@ -82,7 +84,7 @@ class Node:
                 "model": "NVIDIA H100 80GB HBM3",
                 "serial": f"165{self.gpu_identity(slot, time).int % 10**10:010}",
                 "driver": DRIVER,
-                "vbios": "96.00.99.00.01",
+                "vbios": "96.00.74.00.0D" if self.number % 613 == 41 else "96.00.99.00.01",
                 "memory_mib": 81559,
                 "mig": False,
             }
@@ -93,4 +95,9 @@ class Node:
         self.lines.append(Written(readable_at or time, {"time": time, "text": text, **fields}))
 
     def _identity(self, *of: object) -> UUID:
-        return UUID(bytes=blake2b(repr((self.seed, self.number, *of)).encode(), digest_size=16).digest(), version=4)
+        return _uuid_of(self.seed, self.number, *of)
+
+
+@cache
+def _uuid_of(*key: object) -> UUID:
+    return UUID(bytes=blake2b(repr(key).encode(), digest_size=16).digest(), version=4)

@@ -1,5 +1,6 @@
 """The history as batches: long and coarse while nothing happens, short and fine around each fault."""
 
+from bisect import bisect
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
@@ -9,12 +10,12 @@ from numpy.typing import NDArray
 
 from dashboard.demo.simulator.agent import Agent
 from dashboard.demo.simulator.cluster import Cluster
-from dashboard.demo.simulator.healthy import Floats
+from dashboard.demo.simulator.load import Floats
 from dashboard.demo.simulator.node import Node
 from dashboard.demo.simulator.scenarios import DAY, HOUR, MINUTE
 
-_FINE_S = 10
-_STEP_WITHIN_S = {HOUR: _FINE_S, 6 * HOUR: MINUTE, 2 * DAY: 10 * MINUTE}  # by age
+FINE_S = 10
+_STEP_WITHIN_S = {HOUR: FINE_S, 6 * HOUR: MINUTE, 2 * DAY: 10 * MINUTE}  # by age
 _COARSEST_S = 30 * MINUTE
 _AROUND_S = (-2 * MINUTE, 11 * MINUTE)
 # When the rules get to look: at the first lines, once a condition has lasted, and once it has stayed away.
@@ -37,10 +38,26 @@ def turns(cluster: Cluster) -> list[Turn]:
     start, end = cluster.history_start, cluster.history_end
     found = []
     for node in cluster.nodes:
-        agent = Agent(node, start - _FINE_S, partial(_between, *_instants(node, start, end)))
+        agent = Agent(node, start - FINE_S, partial(_between, *_instants(node, start, end)))
         eventful = _eventful_times(node)
         times = {start, end, *eventful, *_job_changes(node)}
         found += [Turn(time, agent, time in eventful) for time in times if time <= end]
+    return sorted(found, key=lambda turn: turn.time)
+
+
+def abridged_turns(cluster: Cluster) -> list[Turn]:
+    """Each node reports at the start and at the end. In between, only those that have something to say."""
+    start, end = cluster.history_start, cluster.history_end
+    found = []
+    for node in cluster.nodes:
+        around = [_grid(one.start + _AROUND_S[0], one.start + _AROUND_S[1], FINE_S) for one in node.episodes]
+        repairs = [_grid(one.back_at, one.back_at + max(_AFTER_REPAIR_S), MINUTE) for one in node.episodes]
+        instants = np.unique(np.concatenate([*around, *repairs, _grid(end - 2 * MINUTE, end, FINE_S)]))
+        agent = Agent(node, start - FINE_S, partial(_between, instants, np.ones(len(instants), bool)))
+        eventful = {time for one in node.episodes for time in (one.start + 3, one.back_at + max(_AFTER_REPAIR_S))}
+        said = [line.readable_at for line in node.lines if "job" in line.log]
+        ends = {node.attempts[bisect(node.attempts, time, key=lambda one: one.start) - 1].end for time in said}
+        found += [Turn(time, agent, time in eventful) for time in {start, end, *eventful, *ends} if time <= end]
     return sorted(found, key=lambda turn: turn.time)
 
 
@@ -62,12 +79,12 @@ def _job_changes(node: Node) -> set[float]:
 def _instants(node: Node, start: float, end: float) -> tuple[Floats, NDArray[np.bool_]]:
     before, after = _AROUND_S
     moments = [time for episode in node.episodes for time in (episode.start, episode.repair_at, episode.back_at)]
-    close_ups = [_grid(time + before, time + after, _FINE_S) for time in moments]
-    full = np.concatenate([_grid(end - HOUR, end, _FINE_S), *close_ups])
+    close_ups = [_grid(time + before, time + after, FINE_S) for time in moments]
+    full = np.concatenate([_grid(end - HOUR, end, FINE_S), *close_ups])
     routine = [_grid(end - age, end, step) for age, step in _STEP_WITHIN_S.items()]
     # Both sides of each edge, so that a chart shows a job's power fall and return where it did.
     edges = [time for one in node.attempts for time in (one.stalled_at, one.start + MINUTE) if time <= end]
-    steps = [_grid(time - 3 * _FINE_S, time + MINUTE, 3 * _FINE_S) for time in edges]
+    steps = [_grid(time - 3 * FINE_S, time + MINUTE, 3 * FINE_S) for time in edges]
     times = np.unique(np.concatenate([_grid(start, end, _COARSEST_S), full, *routine, *steps]))
     return times, np.isin(times, full)
 

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dashboard.demo.simulator.agent import Agent
 from dashboard.demo.simulator.cluster import Cluster
-from dashboard.demo.simulator.healthy import Floats
+from dashboard.demo.simulator.load import Floats
+from dashboard.demo.simulator.past import FINE_S
 from dashboard.demo.simulator.scenarios import LIVE_PACE, MINUTE
 
 _READ_EVERY_S = 2
@@ -20,7 +22,11 @@ _NOISE_EVERY_S = 45
 class Present:
     def __init__(self, cluster: Cluster, now: float) -> None:
         self._cluster, self._ticked_at = cluster, cluster.history_end
-        self._agents = [Agent(node, cluster.history_end, _steadily, has_probes=True) for node in cluster.nodes]
+        is_abridged = bool(cluster.scenario.mix)
+        sampling = partial(_steadily, FINE_S if is_abridged else _READ_EVERY_S)
+        self._agents = [
+            Agent(node, cluster.history_end, sampling, has_probes=not is_abridged) for node in cluster.nodes
+        ]
         self._next_fault, self._fault_at, self._noise_at = _FIRST_FAULT, now + _FIRST_FAULT_AFTER_S, now
 
     def tick(self, now: float, interval_s: float) -> Iterator[bytes]:
@@ -45,7 +51,7 @@ class Present:
             self._noise_at = now + _NOISE_EVERY_S
 
 
-def _steadily(since: float, until: float) -> tuple[Floats, NDArray[np.bool_]]:
-    first, last = (math.floor(time / _READ_EVERY_S) for time in (max(since, until - _LONGEST_BACKLOG_S), until))
-    times = np.arange(first + 1, last + 1, dtype=float) * _READ_EVERY_S
+def _steadily(every_s: int, since: float, until: float) -> tuple[Floats, NDArray[np.bool_]]:
+    first, last = (math.floor(time / every_s) for time in (max(since, until - _LONGEST_BACKLOG_S), until))
+    times = np.arange(first + 1, last + 1, dtype=float) * every_s
     return times, np.ones(len(times), bool)

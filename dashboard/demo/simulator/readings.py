@@ -7,7 +7,8 @@ from collectors import block
 from collectors.batch import Readings
 from collectors.signals import HOST, port_device, signals_of
 from dashboard.demo.simulator.faults import Episode, Repair
-from dashboard.demo.simulator.healthy import Floats, Signals, gpu_signals, host_signals, port_signals
+from dashboard.demo.simulator.healthy import Signals, gpu_signals, host_signals, port_signals
+from dashboard.demo.simulator.load import Floats
 from dashboard.demo.simulator.node import GPUS, Node
 
 _PORTS = [port_device(f"mlx5_{slot}", 1) for slot in range(GPUS)]

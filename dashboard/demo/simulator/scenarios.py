@@ -46,6 +46,8 @@ class Scenario:
     unrepaired: tuple[Unrepaired, ...] = ()  # oldest first
     live_fault_every_s: float | None = None
     seed: int = 1
+    mix: tuple[tuple[str, int], ...] = ()  # exactly these past faults, told in brief as demo/abridged.py describes
+    settings: tuple[tuple[str, str], ...] = ()
 
 
 _CLUSTER = Scenario(
@@ -70,7 +72,52 @@ _CLUSTER = Scenario(
     seed=2,
 )
 
+# With the three that are unrepaired, these are Meta's counts for each cause.
+_LLAMA3_MIX = {
+    "off_the_bus": 99,
+    "nvlink_error": 28,
+    "nvswitch_link": 20,
+    "hbm_ecc": 71,
+    "illegal_address": 24,
+    "exception": 20,
+    "out_of_memory": 10,
+    "port_flap": 34,
+    "unplanned_reboot": 32,
+    "sram_ecc": 19,
+    "gsp_timeout": 17,
+    "adapter_fails": 7,
+    "watchdog_timeout": 7,
+    "silent_corruption": 6,
+    "gpu_overheats": 6,
+    "ssd_fails": 3,
+    "supply_fails": 3,
+    "fan_fails": 2,
+    "riser_fails": 2,
+    "nfs_stall": 2,
+    "machine_check": 2,
+    "dimm_fails": 2,
+    "firmware_update": 47,
+}
+_LLAMA3 = Scenario(
+    nodes=2048,
+    workloads=(Workload("pretrain-405b", "pretraining", 2032, 655),),
+    history_s=54 * DAY,
+    mix=tuple(_LLAMA3_MIX.items()),
+    unrepaired=(
+        Unrepaired("failed_remap", 3 * HOUR, 9 * HOUR),
+        Unrepaired("port_flap", 95 * MINUTE, 2 * HOUR),
+        Unrepaired("off_the_bus", 16 * MINUTE, HOUR),
+    ),
+    # One process plays all the nodes, and is late by as long as the history takes to load.
+    settings=(
+        ("RANKWATCH_BATCH_SECONDS", "120"),
+        ("RANKWATCH_SILENT_SECONDS", "900"),
+        ("RANKWATCH_KEEP_MINUTES_DAYS", "60"),
+    ),
+)
+
 SCENARIOS = {
     "cluster": _CLUSTER,
     "quiet": replace(_CLUSTER, past_faults=0, unrepaired=(), live_fault_every_s=None),
+    "llama3": _LLAMA3,
 }

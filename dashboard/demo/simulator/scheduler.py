@@ -14,6 +14,7 @@ class Scheduler:
         self._nodes = nodes
         self._job_ids = count(48211, 17)
         self.latest: dict[Workload, Attempt] = {}  # running, or about to
+        self.attempts: list[Attempt] = []
         free = iter(nodes)
         for workload in workloads:
             self._submit(workload, list(islice(free, workload.nodes)), start)
@@ -38,6 +39,7 @@ class Scheduler:
 
     def _launch(self, attempt: Attempt) -> None:
         self.latest[attempt.workload] = attempt
+        self.attempts.append(attempt)
         for node in attempt.nodes:
             node.attempts.append(attempt)
 

@@ -17,7 +17,7 @@ from dashboard.fleet.health import Health, survey
 from dashboard.fleet.models import Node
 from dashboard.fleet.names import device_names
 from dashboard.fleet.signals_in_words import last_readings
-from dashboard.fleet.snapshot import LETTERS, NodeBrief, current, snapshot
+from dashboard.fleet.snapshot import LETTERS, NodeBrief, snapshot
 from dashboard.incidents.listing import latest_incidents
 from dashboard.listing import Text
 from dashboard.pages import charts
@@ -81,7 +81,7 @@ def _facts(node: Node) -> dict[str, Any]:
         "found": found,
         "labels": sorted(node.labels.items()),
         "sources": sorted(node.sources.items()),
-        "gpus": [(gpu, current(gpu, now), last.get(gpu.uuid, {})) for gpu in found.gpus],
+        "gpus": [(gpu, gpu.current, last.get(gpu.uuid, {})) for gpu in found.gpus],
         "ports": [(name.removeprefix(PORT_PREFIX), last[name]) for name in last if name.startswith(PORT_PREFIX)],
         "host": last.get(HOST, {}).values(),
         "incidents": latest_incidents(node=node.name),

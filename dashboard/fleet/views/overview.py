@@ -3,19 +3,22 @@ from django.shortcuts import render
 from django.views.decorators.gzip import gzip_page
 
 from dashboard.fleet.health import Health
+from dashboard.fleet.heat_map import UNGROUPED, heat_map
 from dashboard.fleet.snapshot import snapshot
 from dashboard.incidents.listing import for_rows, most_urgent_first
 from dashboard.incidents.models import Incident
 from dashboard.pages.query import read_choice
+from dashboard.reports.recent import last_day
 
 INCIDENTS_SHOWN = 5
-_SIGNALS = {"health": "temperature_c", "temperature": "temperature_c", "power": "power_w"}
-_COUNTED = [Health.FAULTY, Health.DEGRADED, Health.DRAINED, Health.UNKNOWN, Health.HEALTHY]
+_VIEWS = ["health", "temperature", "power"]
+_GROUPS = ["node", *UNGROUPED]
+_COUNTED = [Health.FAULTY, Health.DEGRADED, Health.DRAINED, Health.UNKNOWN]
 
 
 @gzip_page
 def overview(request: HttpRequest) -> HttpResponse:
-    by = read_choice(request, "by", list(_SIGNALS))
+    by, group = read_choice(request, "by", _VIEWS), read_choice(request, "group", _GROUPS)
     unresolved = Incident.objects.unresolved()
     incidents = list(most_urgent_first(for_rows(unresolved))[:INCIDENTS_SHOWN])
     fleet = snapshot()
@@ -27,7 +30,11 @@ def overview(request: HttpRequest) -> HttpResponse:
         "counts": [(health, fleet.gpu_counts[health]) for health in _COUNTED],
         "unknown_nodes": sum(node.health is Health.UNKNOWN for node in fleet.nodes),
         "by": by,
-        "views": list(_SIGNALS),
-        "heat_map": fleet.heat_map(_SIGNALS[by]) | {"by": by},
+        "views": _VIEWS,
+        "group": group,
+        "groups": _GROUPS,
+        "heat_map": heat_map(fleet, by, group),
+        "running": fleet.gpu_counts[Health.HEALTHY] - fleet.idle,
+        "training": last_day(),
     }
     return render(request, "fleet/overview.html", context)

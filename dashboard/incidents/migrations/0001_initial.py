@@ -63,6 +63,7 @@ class Migration(migrations.Migration):
                         default=False, help_text="A verdict on files, which tell nothing of how it ended"
                     ),
                 ),
+                ("imported", models.BooleanField(default=False, help_text="A row of the site's own record")),
                 (
                     "planned",
                     models.BooleanField(default=False, help_text="It began in a silence, and has not outlasted it"),
@@ -159,6 +160,15 @@ class Migration(migrations.Migration):
                 ),
                 ("historic", models.BooleanField(default=False)),
                 ("verdict_json", models.JSONField()),
+                (
+                    "stalled_at",
+                    models.DateTimeField(help_text="When the job stopped working, which a timeout tells later"),
+                ),
+                (
+                    "is_a_hang",
+                    models.BooleanField(default=False, help_text="It was seen to hold its GPUs and do no work"),
+                ),
+                ("went_on_at", models.DateTimeField(help_text="When it worked again, in the same attempt", null=True)),
                 (
                     "incident",
                     models.ForeignKey(

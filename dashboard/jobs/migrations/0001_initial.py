@@ -57,7 +57,13 @@ class Migration(migrations.Migration):
                 ("number", models.PositiveIntegerField()),
                 ("state", models.CharField(default="unknown", max_length=32)),
                 ("started_at", models.DateTimeField()),
-                ("ended_at", models.DateTimeField(null=True)),
+                ("ended_at", models.DateTimeField(db_index=True, null=True)),
+                ("node_count", models.PositiveIntegerField(default=0)),
+                ("rank_count", models.PositiveIntegerField(default=0)),
+                ("gpus_seen", models.PositiveIntegerField(default=0, help_text="By the nodes' agents")),
+                ("gpus_scheduled", models.PositiveIntegerField(default=0)),
+                ("first_step_at", models.DateTimeField(null=True)),
+                ("last_step_at", models.DateTimeField(null=True)),
                 (
                     "job",
                     models.ForeignKey(
@@ -68,6 +74,22 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["number"],
             },
+        ),
+        migrations.CreateModel(
+            name="Pace",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("hour", models.DateTimeField(db_index=True)),
+                ("is_by_rate", models.BooleanField(help_text="Seconds a token or a sample, and not a step")),
+                ("seconds", models.FloatField(default=0, help_text="Their sum")),
+                ("count", models.PositiveIntegerField(default=0)),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name="paces", to="jobs.job"
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="Allocation",
@@ -110,8 +132,32 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
+        migrations.CreateModel(
+            name="Checkpoint",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("minute", models.DateTimeField(help_text="Many ranks may tell of one")),
+                ("time", models.DateTimeField()),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="checkpoints",
+                        to="jobs.job",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("job", "minute"), name="one_row_per_checkpoint")],
+            },
+        ),
         migrations.AddConstraint(
             model_name="attempt",
             constraint=models.UniqueConstraint(fields=("job", "number"), name="one_row_per_attempt"),
+        ),
+        migrations.AddConstraint(
+            model_name="pace",
+            constraint=models.UniqueConstraint(fields=("job", "hour", "is_by_rate"), name="one_pace_an_hour"),
         ),
     ]

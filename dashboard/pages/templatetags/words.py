@@ -32,6 +32,12 @@ def when(time: datetime | str | None) -> str:
 
 
 @register.filter
+def utc(time: datetime) -> str:
+    """For paper, which is read in another zone and another year."""
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+@register.filter
 def ago(time: datetime | None) -> str:
     if not time:
         return "never"
@@ -64,6 +70,39 @@ def watts(value: float | None) -> str:
         if value and value >= size:
             return f"{value / size:.{decimals}f} {unit}"
     return amount(value, "W")
+
+
+@register.filter
+def kwh(value: float) -> str:
+    unit, size = next((one for one in (("GWh", 1e6), ("MWh", 1e3)) if value >= one[1]), ("kWh", 1))
+    return f"{value / size:,.2f} {unit}"
+
+
+@register.filter
+def hours(value: float | None) -> str:
+    if value is None:
+        return MISSING
+    return minutes(60 * value) if value < 1 else f"{value:.2f} h" if value < 100 else f"{value / 24:,.1f} d"
+
+
+@register.filter
+def minutes(value: float) -> str:
+    return f"{60 * value:.0f} s" if value < 1.5 else f"{value:.0f} min" if value < 180 else f"{value / 60:,.1f} h"
+
+
+@register.filter
+def percent(share: float | None, decimals: int = 1) -> str:
+    return MISSING if share is None else f"{share:.{decimals}%}"
+
+
+@register.filter
+def money(value: float | None, currency: str) -> str:
+    return amount(value, currency)
+
+
+@register.filter
+def loss_label(cause: str | None) -> str:
+    return Cause(cause).label if cause else "Starts after no incident"
 
 
 @register.filter

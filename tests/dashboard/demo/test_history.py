@@ -9,7 +9,7 @@ import pytest
 from dashboard.clock import moment
 from dashboard.demo import history
 from dashboard.demo.simulator.cluster import Cluster
-from dashboard.demo.simulator.faults import KINDS
+from dashboard.demo.simulator.faults import KINDS, WEIGHTS
 from dashboard.demo.simulator.scenarios import HOUR, MINUTE, Scenario, Unrepaired, Workload
 from dashboard.fleet.models import Node
 from dashboard.jobs.models import Attempt
@@ -29,7 +29,7 @@ def load_fault(name, repaired_in_s):
     return node, episode
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", WEIGHTS)
 def test_each_fault_is_one_incident_that_its_repair_resolves(name, get):
     kind = KINDS[name]
     node, episode = load_fault(name, repaired_in_s=-65 * MINUTE)

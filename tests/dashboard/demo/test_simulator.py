@@ -8,7 +8,7 @@ import pytest
 from dashboard.clock import moment
 from dashboard.demo import history
 from dashboard.demo.simulator.cluster import Cluster
-from dashboard.demo.simulator.faults import KINDS
+from dashboard.demo.simulator.faults import WEIGHTS
 from dashboard.demo.simulator.past import turns
 from dashboard.demo.simulator.present import Present
 from dashboard.demo.simulator.scenarios import HOUR, MINUTE, SCENARIOS, Unrepaired
@@ -38,7 +38,7 @@ def test_a_seed_repeats_every_batch():
 def test_the_default_history_has_every_kind_of_fault_and_leaves_some_unrepaired():
     scenario = SCENARIOS["cluster"]
     episodes = [episode for node in Cluster(scenario, NOW).nodes for episode in node.episodes]
-    assert {episode.name for episode in episodes} == set(KINDS)
+    assert {episode.name for episode in episodes} == set(WEIGHTS)
     assert sum(episode.repair_at > NOW for episode in episodes) == len(scenario.unrepaired)
 
 

@@ -1,0 +1,29 @@
+"""What the scheduler link would have told of the cluster's history."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from dashboard.demo.simulator.cluster import Cluster
+from dashboard.demo.simulator.node import GPUS
+
+
+def news(cluster: Cluster) -> Iterator[tuple[float, dict[str, Any]]]:
+    """Each with its time, in no order."""
+    for attempt in cluster.scheduler.attempts:
+        job = {
+            "id": attempt.job_id,
+            "name": attempt.workload.name,
+            "user": attempt.workload.user,
+            "restarts": attempt.number,
+            "submitted_at": attempt.submitted_at,
+            "started_at": attempt.start,
+            "gpus": GPUS * len(attempt.nodes),
+        }
+        yield attempt.start, {"jobs": [job | {"state": "running", "nodes": [node.name for node in attempt.nodes]}]}
+        yield attempt.end, {"jobs": [job | {"state": attempt.outcome, "ended_at": attempt.end}]}
+    for node in cluster.nodes:
+        for episode in node.episodes:
+            if word := episode.kind.scheduler:
+                said = {"name": node.name, "state": word.node, "reason": word.reason, "planned": word.planned}
+                yield episode.start, {"nodes": [said]}
+                yield episode.back_at, {"nodes": [{"name": node.name, "state": "up"}]}

@@ -1,0 +1,1 @@
+"""Faults from before rankwatch, imported from the site's own records."""

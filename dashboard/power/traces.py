@@ -1,0 +1,84 @@
+"""What ingest takes from a block for the meter."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+import numpy as np
+from django.conf import settings
+from numpy.typing import NDArray
+
+from collectors.signals import HOST
+from dashboard.fleet.latest import Latest
+from dashboard.telemetry.layout import Layout
+from dashboard.telemetry.table import Table
+from triage.power import Floats
+
+_STEPS_BRIDGED = 3
+
+
+class Curve(msgspec.Struct, array_like=True):
+    times: list[float]
+    watts: list[float]
+
+
+class Trace(msgspec.Struct, array_like=True):
+    """Stored for a few seconds, so a new field goes last, with a default."""
+
+    node_id: int
+    time: float
+    curves: tuple[Curve, Curve]  # the sum of its GPUs, and the whole node
+    by_gpu: dict[str, float]  # watts, to share a node among jobs
+    busy_c: list[float]
+
+
+def trace_of(node_id: int, table: Table, newest: Mapping[str, Latest], stored: Mapping[str, Any]) -> Trace:
+    """`stored` holds the node's latest readings before this block."""
+    gpus = {device: one for device, one in newest.items() if device != HOST}
+    by_gpu = {device: one.power_w for device, one in gpus.items() if one.power_w is not None}
+    of_gpus, of_host = _power_rows(table.layout)
+    return Trace(
+        node_id=node_id,
+        time=table.end_ms / 1000,
+        curves=(
+            _curve(table, *of_gpus, [Latest(*stored[device]) for device in by_gpu if device in stored]),
+            _curve(table, *of_host, [Latest(*stored[HOST])] if HOST in stored else []),
+        ),
+        by_gpu=by_gpu,
+        busy_c=[one.temperature_c for one in gpus.values() if one.temperature_c is not None and not one.is_idle],
+    )
+
+
+@lru_cache(maxsize=16_384)
+def _power_rows(layout: Layout) -> list[tuple[NDArray[np.intp], Floats]]:
+    """Those of the GPUs and that of the host, each with what its values are multiplied by."""
+    rows = layout.rows(("power_w",))
+    is_host = np.array([layout[row].device == HOST for row in rows], bool)
+    scales = np.array([10.0 ** -layout[row].decimals for row in rows])
+    return [(rows[kept], scales[kept]) for kept in (~is_host, is_host)]
+
+
+def _curve(table: Table, rows: NDArray[np.intp], scales: Floats, before: list[Latest]) -> Curve:
+    present, times = table.present[rows], table.times_ms / 1000
+    if len(rows) and present.all():
+        watts = scales @ table.values[rows]
+    elif (is_read := present.any(axis=0)).any():
+        own = zip(present, table.values[rows], scales, strict=True)
+        each = [np.interp(times[is_read], times[at], values[at] * scale) for at, values, scale in own if at.any()]
+        times, watts = times[is_read], np.sum(each, axis=0)
+    else:
+        return Curve([], [])
+    return _joined(Curve(times.tolist(), watts.tolist()), [one for one in before if one.power_w is not None])
+
+
+def _joined(curve: Curve, before: list[Latest]) -> Curve:
+    """To the batch before, unless one is missing in between: that may yet come, and then covers its own lead-in."""
+    if not before:
+        return curve
+    times, time = curve.times, max(one.time for one in before)
+    step_s = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else 0
+    longest_s = _STEPS_BRIDGED * step_s if step_s >= 0.5 else settings.SILENT_AFTER.total_seconds()
+    if 0 <= times[0] - time <= longest_s:
+        return Curve([time, *times], [sum(one.power_w or 0 for one in before), *curve.watts])
+    return Curve([times[0] - step_s, *times], [curve.watts[0], *curve.watts])

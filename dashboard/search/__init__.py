@@ -1,0 +1,1 @@
+"""The one box that finds a node, a GPU, a job or an Xid."""

@@ -1,0 +1,106 @@
+"""Reads a spreadsheet of past faults. It gives all of them, or says which row stands in the way."""
+
+import re
+import tomllib
+from datetime import UTC, datetime, timedelta, tzinfo
+from functools import cache, lru_cache
+from importlib.resources import files
+from typing import NamedTuple
+
+from triage.catalogue import codes
+from triage.lines import recognise
+from triage.past.dates import is_day_first, read_date
+from triage.sheets import BadSheet, Row, read_sheet
+from triage.vocabulary import Cause
+
+MAX_ROWS = 20_000
+_LONGEST_DESCRIPTION = 2000
+_COLUMNS = {
+    "node": r"(node|host|server|machine)s?(_?(name|id|list))?",
+    "start": r"((fault|failure|down)_)?(start(ed)?|beg[ai]n|from|opened|failed)(_(at|on|time|date))?(_utc)?",
+    "end": r"((fault|failure|down)_)?(end(ed)?|to|until|closed|resolved|repaired|fixed)(_(at|on|time|date))?(_utc)?",
+    "description": r"((fault|failure)_)?(desc(ription)?|reason|cause|root_cause|problem|issue|summary|type)|fault",
+}
+_STILL_OPEN = re.compile(r"[-\N{EN DASH}\N{EM DASH}?]+|#?n/?a|na[nt]|none|null|(still )?open|ongoing|tbd|pending", re.I)
+
+
+class PastFault(NamedTuple):
+    row: int
+    nodes: str  # a name or a host list
+    start: datetime
+    end: datetime | None
+    description: str
+    cause: Cause
+
+
+def read_faults(content: bytes, now: datetime, zone: tzinfo = UTC, day_first: bool | None = None) -> list[PastFault]:
+    """Raises BadSheet."""
+    sheet = read_sheet(content, _is_header, "columns called node, start, end and description")
+    if len(sheet.rows) > MAX_ROWS:
+        raise BadSheet(f"The file has more than {MAX_ROWS:,} rows. Import it in parts.")
+    columns = {name: _column(name, sheet.columns) for name in _COLUMNS}
+    rows = [Row(row.number, {name: row.cells.get(own, "") for name, own in columns.items()}) for row in sheet.rows]
+    rows = [row for row in rows if not _is_a_remark(row)]
+    if day_first is None:
+        day_first = is_day_first([(row.number, row.cells[end]) for row in rows for end in ("start", "end")])
+    return [_fault(row, now, zone, day_first) for row in rows]
+
+
+@lru_cache(4096)
+def cause_of(description: str) -> Cause:
+    if named := next((one for one in Cause if description.lower() in (one, one.label.lower())), None):
+        return Cause.UNKNOWN_FAULT if named is Cause.NONE else named
+    if (seen := recognise(description, "kernel")) and seen.is_cause:
+        return seen.meaning.cause
+    xid = re.search(r"\bxid\W{0,3}(?:error\W{0,3})?(\d{1,3})\b", description, re.IGNORECASE)
+    if xid and (listed := codes("xid").get(int(xid[1]))) and listed.cause.family not in ("none", "unknown"):
+        return listed.cause
+    words = description.replace("_", " ")
+    return next((cause for cause, pattern in _patterns().items() if pattern.search(words)), Cause.UNKNOWN_FAULT)
+
+
+@cache
+def _patterns() -> dict[Cause, re.Pattern[str]]:
+    table = tomllib.loads(files(__package__).joinpath("descriptions.toml").read_text("utf-8"))
+    return {Cause(cause): re.compile(pattern, re.IGNORECASE) for cause, pattern in table.items()}
+
+
+def _is_header(columns: list[str]) -> bool:
+    return all(any(re.fullmatch(_COLUMNS[name], column) for column in columns) for name in ("node", "start"))
+
+
+def _column(name: str, columns: list[str]) -> str:
+    found = [name] if name in columns else [column for column in columns if re.fullmatch(_COLUMNS[name], column)]
+    if not found:
+        raise BadSheet(f"The header has no column called {name}. It has {', '.join(filter(None, columns))}.")
+    if len(found) > 1:
+        raise BadSheet(f"The columns {' and '.join(found)} could each be the {name}. Call one of them {name}.")
+    return found[0]
+
+
+def _is_a_remark(row: Row) -> bool:
+    first = row.cells["node"]
+    is_undated = not row.cells["start"] and not row.cells["end"]
+    return first.startswith("#") or bool(re.match(r"(grand )?totals?:?$", first, re.I)) or (is_undated and " " in first)
+
+
+def _fault(row: Row, now: datetime, zone: tzinfo, day_first: bool) -> PastFault:
+    def date(column: str) -> datetime:
+        cell = row.cells[column][:100]
+        try:
+            time = read_date(cell, day_first, zone)
+            if time.year < 1990 or time > now + timedelta(days=1):
+                raise ValueError("is in the future" if time > now else "is before 1990")
+        except ValueError as error:
+            raise BadSheet(f"Row {row.number}: the {column} {cell!r} {error}.") from None
+        return time
+
+    if lacking := next((name for name in ("node", "start") if not row.cells[name]), None):
+        raise BadSheet(f"Row {row.number} has no {lacking}.")
+    start = date("start")
+    end = None if not row.cells["end"] or _STILL_OPEN.fullmatch(row.cells["end"]) else date("end")
+    if end and end < start:
+        raise BadSheet(f"Row {row.number} ends ({row.cells['end']}) before it starts ({row.cells['start']}).")
+    if len(description := row.cells["description"]) > _LONGEST_DESCRIPTION:
+        raise BadSheet(f"Row {row.number} has a description of over {_LONGEST_DESCRIPTION:,} characters.")
+    return PastFault(row.number, row.cells["node"], start, end, description, cause_of(description))

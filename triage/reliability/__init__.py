@@ -1,0 +1,1 @@
+"""The figures of docs/reports.md. Times are Unix seconds."""

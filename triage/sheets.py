@@ -1,0 +1,74 @@
+"""Reads a table as a spreadsheet saves it: any usual separator, with titles above it and blank rows inside."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import charset_normalizer
+
+MAX_BYTES = 2**24
+_SEPARATORS = ",;\t|"
+_LINES_ABOVE = 20
+
+
+class BadSheet(ValueError):
+    """The message names the row and the reason."""
+
+
+class Row(NamedTuple):
+    number: int  # as the spreadsheet shows it
+    cells: dict[str, str]  # by column, without the empty ones
+
+
+class Sheet(NamedTuple):
+    columns: list[str]  # in lower case, with `_` between words
+    rows: list[Row]
+
+
+def read_sheet(content: bytes, is_header: Callable[[list[str]], bool], wanted: str) -> Sheet:
+    """`wanted` says what the header must hold."""
+    if len(content) > MAX_BYTES:
+        raise BadSheet(f"The file is larger than {MAX_BYTES >> 20} MB.")
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise BadSheet("This is a workbook. Save the sheet as “CSV UTF-8”.")
+    if (text := charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()) is None:
+        raise BadSheet("The file cannot be read as text. Save it as “CSV UTF-8”.")
+    lines = io.StringIO(str(text).removeprefix("\ufeff").replace("\0", ""), newline="").readlines()
+    for at, line in enumerate(lines[:_LINES_ABOVE]):
+        for separator in _SEPARATORS:
+            columns = _columns(next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), []))
+            if is_header(columns):
+                if twice := next((name for name in columns if name and columns.count(name) > 1), None):
+                    raise BadSheet(f"Row {at + 1} has two columns called {twice}.")
+                return Sheet(columns, list(_rows(columns, islice(lines, at + 1, None), separator, at + 2)))
+    raise BadSheet(f"There is no header row. It needs {wanted}.")
+
+
+def _columns(cells: list[str]) -> list[str]:
+    spaced = (re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _tidy(cell)) for cell in cells)
+    return [re.sub(r"[\W_]+", "_", cell.lower()).strip("_") for cell in spaced]
+
+
+def _tidy(cell: str) -> str:
+    visible = cell if cell.isascii() else unicodedata.normalize("NFKC", re.sub("[\u200b-\u200f\u2060\ufeff]", "", cell))
+    return " ".join(visible.split())
+
+
+def _rows(columns: list[str], lines: Iterator[str], separator: str, first: int) -> Iterator[Row]:
+    number = first - 1
+    try:
+        for number, row in enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), first):
+            cells = list(map(_tidy, row))
+            if any(cells[len(columns) :]):
+                raise BadSheet(f"Row {number} has more cells than the header. Quote a cell that holds {separator!r}.")
+            if any(cell.count(separator) >= len(columns) - 1 and "\n" in cell for cell in row):
+                raise BadSheet(f"Row {number} has a quote that takes in the rows after it.")
+            given = {name: cell for name, cell in zip(columns, cells, strict=False) if name and cell}
+            if given and _columns(cells[:2]) != columns[:2]:
+                yield Row(number, given)
+    except csv.Error as error:
+        raise BadSheet(f"Row {number + 1} cannot be read: {error}.") from None
