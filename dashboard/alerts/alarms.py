@@ -1,4 +1,4 @@
-"""Alerts about rankwatch's own work. They go to every channel that takes critical alerts."""
+"""Alerts about no one incident. They go to every channel that takes critical alerts."""
 
 from collections.abc import Collection
 from datetime import datetime

@@ -1,6 +1,7 @@
 """Opens the database for a command."""
 
 import fcntl
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import click
 from dashboard import data_folder
 
 _MIGRATION_LOCK = int.from_bytes(b"rankwtch")
+_OBJECTS_A_COLLECTION = 50_000  # at Python's 700, a survey of a large fleet spends a third of its time collecting
 
 
 def open_database() -> None:
@@ -22,6 +24,7 @@ def open_database() -> None:
 
     try:
         django.setup()
+        gc.set_threshold(_OBJECTS_A_COLLECTION)
         with _one_at_a_time():
             executor = MigrationExecutor(connection)
             if executor.migration_plan(executor.loader.graph.leaf_nodes()):

@@ -1,31 +1,30 @@
 """Loads a history that is too large to send whole.
 
-The scheduler's news, and the batches of each culprit and of a few victims, go through ingest and the rules. The hourly
-readings of the healthy rest, which would be millions of batches, are written as rollups and to the meter.
+The scheduler's news, and the batches of each culprit and of a few victims, go through ingest and the rules. The nodes'
+enrolment and their hourly readings, which would be millions of batches, are written straight to the database.
 """
 
-from collections.abc import Iterator
-from itertools import groupby
-from operator import itemgetter
-from typing import Any
+import gc
+from typing import Any, NamedTuple
 
 import numpy as np
-from django.db import transaction
+from django.db import connection, transaction
+from django.db.models import Q
 
-from collectors.block import Series
 from dashboard.clock import moment
 from dashboard.demo.history import Track
-from dashboard.demo.simulator import link
+from dashboard.demo.simulator import hourly, link
+from dashboard.demo.simulator.agent import SOURCES
 from dashboard.demo.simulator.cluster import Cluster
-from dashboard.demo.simulator.healthy import gpu_signals, host_w
+from dashboard.demo.simulator.healthy import host_w
 from dashboard.demo.simulator.load import IDLE_W, Floats, Load
 from dashboard.demo.simulator.node import GPUS
-from dashboard.demo.simulator.node import Node as SimulatedNode
 from dashboard.demo.simulator.past import FINE_S, Turn, abridged_turns
-from dashboard.demo.simulator.scenarios import DAY, HOUR
-from dashboard.fleet.models import Node
+from dashboard.demo.simulator.scenarios import DAY, HOUR, REAL_PACE
+from dashboard.fleet.latest import SIGNALS
+from dashboard.fleet.models import Boot, Gpu, Node, NodeState, Placement
 from dashboard.incidents.catch_up import triage_everything
-from dashboard.incidents.models import Incident, TriageRequest
+from dashboard.incidents.models import Incident
 from dashboard.incidents.workflow import resolve
 from dashboard.ingest.decode import decode
 from dashboard.ingest.store import store
@@ -34,76 +33,106 @@ from dashboard.jobs.scheduler import SchedulerNews, record_news
 from dashboard.power import meter
 from dashboard.power.models import PendingTraces
 from dashboard.telemetry.layout import Layout
-from dashboard.telemetry.models import HourBlock, StoredLayout
-from dashboard.telemetry.table import DAY_MS, Table
+from dashboard.telemetry.models import HourBlock
+from triage.pci import slot
 from triage.power import Stretches
 
-_HOURLY = {"temperature_c": "max", "power_w": "mean", "utilization_pct": "mean"}
-_AT_ONCE = 64
 
-Step = tuple[float, list[Turn | dict[str, Any]]]
+class Step(NamedTuple):
+    time: float
+    news: list[dict[str, Any]]
+    turns: list[Turn]
+    repaired: list[tuple[str, float]]  # each node, with the start of its fault
 
 
-@transaction.atomic
 def load(cluster: Cluster, track: Track = lambda steps, description: steps) -> None:
-    for time, happenings in track(_steps(cluster), description="Replaying the interruptions"):
-        _play(time, happenings)
-    triage_everything(moment(cluster.history_end))
-    PendingTraces.objects.all().delete()  # the whole fleet's power, below, includes them
-    ids, tally = dict(Node.objects.values_list("name", "pk")), meter.Tally()
-    hours = np.arange(np.ceil(cluster.history_start / HOUR), cluster.history_end // HOUR) * HOUR
-    degrees, busy = np.zeros((2, len(hours)))
-    for node in track(cluster.nodes, description="Writing the hourly readings"):
-        signals = gpu_signals(node, hours + HOUR / 2, np.random.default_rng([node.seed, node.number]))
-        is_busy = signals["utilization_pct"] > 0
-        degrees, busy = degrees + signals["temperature_c"].sum(axis=0, where=is_busy), busy + is_busy.sum(axis=0)
-        HourBlock.objects.bulk_create(_hour_blocks(node, ids[node.name], hours, signals))
-    for hour, total, count in zip(hours.tolist(), degrees.tolist(), busy.tolist(), strict=True):
-        tally.add_heat(hour, total, int(count))
-    _add_power(cluster, tally)
-    tally.save()
+    gc.freeze()  # the cluster is millions of references, which each collection would walk
+    if connection.vendor == "sqlite":
+        connection.cursor().execute("PRAGMA cache_size=-262144")  # KiB, for the one long transaction
+    with hourly.in_another_process(cluster) as readings, transaction.atomic():
+        ids = _enrol(cluster)
+        for step in track(_steps(cluster), description="Replaying the interruptions"):
+            _play(step)
+        PendingTraces.objects.all().delete()  # the whole fleet's power, below, includes them
+        hours = hourly.hours_of(cluster)
+        tally, heat = meter.Tally(), np.zeros((2, len(hours)))
+        for node in track(cluster.nodes, description="Writing the hourly readings"):
+            heat += _write(ids[node.name], next(readings), cluster.history_end)
+        for hour, degrees, count in zip(hours.tolist(), *heat.tolist(), strict=True):
+            tally.add_heat(hour, degrees, int(count))
+        _add_power(cluster, tally)
+        tally.save()
+
+
+def _enrol(cluster: Cluster) -> dict[str, int]:
+    start = cluster.history_start
+    nodes = Node.objects.bulk_create(
+        Node(
+            name=one.name,
+            labels=one.labels,
+            sources=SOURCES,
+            enrolled_at=moment(start),
+            boot_id=one.boot_id(start),
+            booted_at=moment(one.first_booted_at),
+        )
+        for one in cluster.nodes
+    )
+    NodeState.objects.bulk_create(NodeState(node=node, heard_at=moment(start)) for node in nodes)
+    Boot.objects.bulk_create(Boot(node=node, boot_id=node.boot_id, started_at=node.booted_at) for node in nodes)
+    gpus = Gpu.objects.bulk_create(
+        Gpu(node_id=node.pk, **gpu | {"pci": slot(gpu["pci"])})
+        for node, simulated in zip(nodes, cluster.nodes, strict=True)
+        for gpu in simulated.inventory(start)
+    )
+    Placement.objects.bulk_create(
+        Placement(gpu_id=gpu.pk, node_id=gpu.node_id or 0, pci=gpu.pci, since=moment(start)) for gpu in gpus
+    )
+    return {node.name: node.pk for node in nodes}
 
 
 def _steps(cluster: Cluster) -> list[Step]:
-    everything: list[tuple[float, Turn | dict[str, Any]]] = [(turn.time, turn) for turn in abridged_turns(cluster)]
-    everything += [one for one in link.news(cluster) if one[0] <= cluster.history_end]
-    steps = []
-    for time, together in groupby(sorted(everything, key=itemgetter(0)), itemgetter(0)):
-        happenings = [one for _, one in together]
-        steps += [(time, happenings[at : at + _AT_ONCE]) for at in range(0, len(happenings), _AT_ONCE)]
-    return steps
+    steps: dict[float, Step] = {}
+
+    def at(time: float) -> Step:
+        return steps.setdefault(time, Step(time, [], [], []))
+
+    for time, news in link.news(cluster):
+        at(time).news.append(news)
+    for turn in abridged_turns(cluster):
+        at(turn.time).turns.append(turn)
+    for node in cluster.nodes:
+        for episode in node.episodes:
+            at(episode.back_at + REAL_PACE.restart_s).repaired.append((node.name, episode.start))
+    return [steps[time] for time in sorted(steps) if time <= cluster.history_end]
 
 
-def _play(time: float, happenings: list[Turn | dict[str, Any]]) -> None:
-    now, turns = moment(time), [one for one in happenings if isinstance(one, Turn)]
-    for news in (one for one in happenings if isinstance(one, dict)):
+def _play(step: Step) -> None:
+    """Triage waits for the job's end, as one pass costs less than several."""
+    now = moment(step.time)
+    for news in step.news:
         record_news(SchedulerNews.model_validate(news | {"cluster": "simulated"}), now)
-    if arrivals := [decode(body, now) for turn in turns for body in turn.batches()]:
+    if arrivals := [decode(body, now) for turn in step.turns for body in turn.batches()]:
         store(arrivals)
-        waiting = TriageRequest.objects.filter(node__name__in=[turn.agent.node.name for turn in turns])
-        triage_everything(now, waiting.values_list("node", flat=True))
-    for node in (turn.agent.node for turn in turns if turn.eventful):
-        if not any(one.start <= time < one.back_at for one in node.episodes):
-            for incident in Incident.objects.calling_for_repair().filter(nodes__name=node.name):
-                resolve(incident, "a simulated operator", "Repaired.", now)
+    if names := [turn.agent.node.name for turn in step.turns if turn.eventful]:
+        triage_everything(now, Node.objects.filter(name__in=names).values_list("pk", flat=True))
+    for name, start in step.repaired:
+        standing = Incident.objects.unresolved().filter(Q(nodes__name=name) | Q(faults__node__name=name))
+        for incident in standing.filter(started_at__lt=moment(start + HOUR)).distinct():
+            resolve(incident, "a simulated operator", "Repaired.", now)
 
 
-def _hour_blocks(node: SimulatedNode, node_id: int, hours: Floats, signals: dict[str, Floats]) -> Iterator[HourBlock]:
-    uuids = [node.gpu_uuid(slot, hours[0]) for slot in range(GPUS)]
-    layout = Layout.of(
-        [Series(uuid, f"{name}:{statistic}", 0) for name, statistic in _HOURLY.items() for uuid in uuids]
+def _write(node_id: int, readings: hourly.Readings, end: float) -> Floats:
+    layout = Layout(readings.layout)
+    layout.as_row().save(force_insert=True)
+    HourBlock.objects.bulk_create(
+        HourBlock(node_id=node_id, layout_id=layout.digest, start=moment(start), end=moment(last), data=data)
+        for start, last, data in readings.days
     )
-    StoredLayout.objects.bulk_create([layout.as_row()])
-    values = np.rint(np.concatenate([signals[name] for name in _HOURLY])).astype(np.int64)
-    for day in Table(layout, (1000 * hours).astype(np.int64), values, np.ones(values.shape, bool)).split(DAY_MS):
-        start_ms = day.start_ms // DAY_MS * DAY_MS
-        yield HourBlock(
-            node_id=node_id,
-            layout_id=layout.digest,
-            start=moment(start_ms / 1000),
-            end=moment(day.end_ms / 1000),
-            data=day.pack(start_ms),
-        )
+    latest = {device: [end, *map(last.get, SIGNALS)] for device, last in readings.last.items()}
+    NodeState.objects.filter(node=node_id).update(
+        heard_at=moment(end), read_at=moment(end), stopped=False, latest=latest
+    )
+    return readings.heat
 
 
 def _add_power(cluster: Cluster, tally: meter.Tally) -> None:

@@ -27,7 +27,7 @@ class Event(models.Model):
     key = models.BigIntegerField(null=True, help_text="Of its boot and sequence number, to drop a replay")
     received_at = models.DateTimeField()
     gpu = models.ForeignKey(Gpu, models.SET_NULL, null=True, db_constraint=False, related_name="events")
-    job = models.ForeignKey(Job, models.SET_NULL, null=True, db_constraint=False, related_name="events")
+    job = models.ForeignKey(Job, models.SET_NULL, null=True, db_constraint=False, db_index=False, related_name="events")
 
     triaged = models.BooleanField(default=False)
     kind = models.CharField(max_length=32, default=UNRECOGNISED)
@@ -45,6 +45,7 @@ class Event(models.Model):
         indexes = [
             models.Index(fields=["time"]),
             models.Index(fields=["node", "time"]),
+            models.Index(fields=["job", "time"]),
             models.Index(fields=["kind", "time"]),
             models.Index(fields=["node", "key"]),
             models.Index(fields=["node", "id"], condition=models.Q(triaged=False), name="untriaged_events"),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from math import prod
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
@@ -36,6 +37,11 @@ def expand_in_row(cell: str, number: int) -> list[str]:
 
 
 def fold(names: Iterable[str]) -> str:
+    return _fold(frozenset(names))
+
+
+@lru_cache(64)  # a job's page folds the same thousands of names at each refresh
+def _fold(names: frozenset[str]) -> str:
     return str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP))
 
 

@@ -15,6 +15,7 @@ TRAITS = {
     "mig": "MIG",
 }
 _UNITS = {"memory": " MiB", "power_limit": " W"}
+_SETTINGS = slice(Latest._fields.index("power_limit_w"), Latest._fields.index("nvlinks_up") + 1)
 _ODD_UP_TO = 1 / 4  # of as many as have the commonest value
 
 
@@ -46,18 +47,20 @@ class Model(NamedTuple):
 
 
 def take_stock() -> list[Model]:
-    latest = {
-        uuid: said for devices in NodeState.objects.values_list("latest", flat=True) for uuid, said in devices.items()
+    settings = {
+        uuid: tuple(latest[_SETTINGS])
+        for devices in NodeState.objects.values_list("latest", flat=True)
+        for uuid, latest in devices.items()
     }
-    alike: dict[str, dict[tuple[Any, ...], list[Listed]]] = defaultdict(lambda: defaultdict(list))
+    alike: dict[tuple[Any, ...], list[Listed]] = defaultdict(list)
     rows = Gpu.objects.exclude(node=None).order_by()
-    for uuid, node, pci, model, memory, *rest in rows.values_list(
-        "uuid", "node__name", "pci", "model", "memory_mib", "driver", "vbios", "mig"
-    ):
-        read = Latest(*latest.get(uuid, [0]))
-        links = None if read.nvlinks_up is None else int(read.nvlinks_up).bit_count()
-        alike[model][memory, links, read.power_limit_w, *rest].append(Listed(uuid, node, pci))
-    return sorted((_model(name, kinds) for name, kinds in alike.items()), key=lambda model: -model.gpus)
+    for row in rows.values_list("uuid", "node__name", "pci", "model", "memory_mib", "driver", "vbios", "mig"):
+        alike[row[3:] + settings.get(row[0], (None, None))].append(Listed(*row[:3]))
+    models: dict[str, dict[tuple[Any, ...], list[Listed]]] = defaultdict(lambda: defaultdict(list))
+    for (model, memory, driver, vbios, mig, *read), gpus in alike.items():
+        limit_w, links = read or (None, None)
+        models[model][memory, links and int(links).bit_count(), limit_w, driver, vbios, mig] += gpus
+    return sorted((_model(name, kinds) for name, kinds in models.items()), key=lambda model: -model.gpus)
 
 
 def _model(name: str, kinds: dict[tuple[Any, ...], list[Listed]]) -> Model:

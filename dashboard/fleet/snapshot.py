@@ -4,19 +4,21 @@ import threading
 import time
 from collections import Counter
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
-from django.conf import settings
 from django.core.cache import cache
 from django.db.models import Max
 from django.utils import timezone
 
+from dashboard.background import in_background
 from dashboard.fleet.health import Health, NodeHealth, survey
 from dashboard.fleet.models import Node
 from dashboard.incidents.models import Change
 from dashboard.jobs.models import Allocation, Attempt
 
-_SHARED_FOR_S = 2
+_SHARED_FOR_S, _LONGEST_REST_S, _STANDS_IN_FOR_S = 2, 10, 60
+_SURVEYED_AT_ONCE = 256  # nodes
 _REST_PER_SURVEY = 10  # times what it took, so that watching a large fleet leaves the process to ingest
 _surveying = threading.Lock()
 LETTERS = {Health.HEALTHY: "h", Health.UNKNOWN: "u", Health.DEGRADED: "d", Health.DRAINED: "r", Health.FAULTY: "f"}
@@ -64,15 +66,24 @@ class Snapshot(NamedTuple):
 
 
 def snapshot() -> Snapshot:
-    """Any change to an incident makes a new one, so the map never lags the list above it."""
+    """Any change to an incident makes a new one. While a large fleet is watched, the last stands in for a moment."""
     key = f"fleet:{Change.objects.aggregate(last=Max('pk'))['last']}:{Node.objects.count()}"
+    found: Snapshot | None = cache.get(key)
+    if found is None and (found := cache.get("fleet")):
+        in_background("survey", partial(_survey, key))
+    return found or _survey(key)
+
+
+def _survey(key: str) -> Snapshot:
     with _surveying:
         found: Snapshot | None = cache.get(key)
         if found is None:
             started = time.monotonic()
             found = _take(timezone.now())
-            rest_s = min(_REST_PER_SURVEY * (time.monotonic() - started), settings.BATCH_INTERVAL.total_seconds())
+            rest_s = min(_REST_PER_SURVEY * (time.monotonic() - started), _LONGEST_REST_S)
             cache.set(key, found, max(rest_s, _SHARED_FOR_S))
+            if len(found.nodes) > _SURVEYED_AT_ONCE:
+                cache.set("fleet", found, _STANDS_IN_FOR_S)
     return found
 
 

@@ -12,7 +12,8 @@ from django.db.models import Q, QuerySet
 from dashboard.clock import seconds
 from dashboard.events.models import Event
 from dashboard.fleet.models import Downtime
-from dashboard.jobs.models import Allocation, Attempt, Job
+from dashboard.incidents.models import NodeFault
+from dashboard.jobs.models import Attempt, Job
 from dashboard.progress.models import Watch
 from triage.catalogue import meanings
 from triage.judge.hosts import short
@@ -22,6 +23,7 @@ from triage.site import SiteRules
 from triage.text import scan
 
 MOST_LINES = 200_000  # the newest
+_BYSTANDERS = 64
 _ORDER_LAG = timedelta(seconds=30)
 _ENDINGS = {
     "timeout": "ending.time_limit",
@@ -47,9 +49,11 @@ class Episode(NamedTuple):
 
 def episode_at(job: Job, time: datetime) -> Episode:
     """An attempt, or where the scheduler tells of none, the time after the last failure's victims fell quiet."""
-    cuts = list(job.attempts.values_list("started_at", flat=True))[1:]
-    quiet = timedelta(seconds=JOB_NOTICES_S)
-    for last_at in job.failures.exclude(ended_at=None).values_list("last_at", flat=True):
+    quiet, starts = timedelta(seconds=JOB_NOTICES_S), list(job.attempts.values_list("started_at", flat=True))[1:]
+    began = max((start for start in starts if start <= time), default=None)
+    cuts = [start for start in starts if not began or start >= began - 2 * quiet]
+    failures = job.failures.filter(Q(last_at__gte=began - 2 * quiet) if began else Q()).exclude(ended_at=None)
+    for last_at in failures.values_list("last_at", flat=True):
         cuts += [] if any(last_at <= cut <= last_at + quiet for cut in cuts) else [last_at + quiet]
     return Episode(
         max((cut for cut in cuts if cut <= time), default=None), min((cut for cut in cuts if cut > time), default=None)
@@ -65,7 +69,7 @@ def observe_job(job: Job, episode: Episode, site: SiteRules) -> list[Observation
     rows = sorted(("" if shared else node, time, pk, count, text) for shared, node, time, pk, count, text in newest)
     by_node = {node: list(lines) for node, lines in groupby(rows, lambda line: line[0])}
     attempt = job.attempts.filter(Q(started_at__lt=episode.until) if episode.until else Q()).last()
-    held = Allocation.objects.filter(attempt=attempt).values_list("node__name", "rank", "gpu__pci", "run")
+    held = _held(attempt, lines_of(job, episode)) if attempt else []
     found = [_identity(node, "scheduler", rank, pci) for node, rank, pci, _ in held]
     # Our agents say which files are shared. Another sender may be the only one, with a file that all nodes write to.
     is_told = any(run for *_, run in held)
@@ -75,6 +79,14 @@ def observe_job(job: Job, episode: Episode, site: SiteRules) -> list[Observation
         found += _read(f"{node}/job" if node and send_their_own else "job", lines, site)
     found = _by_the_schedulers_names(found, {rank: node for node, rank, *_ in held if rank is not None})
     return found + ([*_watched(attempt, episode), *_ending(attempt)] if attempt else [])
+
+
+def _held(attempt: Attempt, lines: QuerySet[Event]) -> list[tuple[str, int | None, str | None, str]]:
+    """Of the nodes that only the scheduler names, and that have nothing to say, a few stand for thousands."""
+    faulty = NodeFault.objects.exclude(ended_at__lt=attempt.started_at - timedelta(hours=1)).values("node")
+    matters = Q(from_scheduler=False) | Q(node__in=faulty) | Q(node__in=lines.order_by().values("node"))
+    rows = attempt.allocations.values_list("node__name", "rank", "gpu__pci", "run")
+    return list(dict.fromkeys([*rows.filter(matters), *rows.filter(from_scheduler=True)[:_BYSTANDERS]]))
 
 
 def _by_the_schedulers_names(found: list[Observation], node_of_rank: dict[int, str]) -> list[Observation]:

@@ -22,7 +22,8 @@ def record_jobs(
     created_at: datetime,
     is_newest: bool,
 ) -> None:
-    attempts = []
+    attempts: list[Attempt] = []
+    with_runs: list[Attempt] = []
     for said in sorted(jobs, key=lambda job: (job.cluster, str(job.id), job.attempt, job.started_at or 0)):
         started_at = corrected(said.started_at) if said.started_at else created_at
         ended_at = corrected(said.ended_at) if said.ended_at else None
@@ -30,11 +31,12 @@ def record_jobs(
         attempt = _joined(job, node, said.run, started_at) if said.run else _numbered(job, said, started_at, ended_at)
         _allocate(attempt, node, said, ended_at if said.run else None, is_newest)
         attempts.append(attempt)
+        with_runs += [attempt] * bool(said.run)
     held = node.allocations.filter(released_at=None, from_scheduler=False).exclude(attempt__in=attempts)
-    if is_newest and (left := list(Attempt.objects.filter(allocations__in=held).distinct())):
+    if is_newest and (left := dict(held.values_list("attempt", "run"))):
         held.update(released_at=created_at)
-        attempts += left
-    for attempt in attempts:
+        with_runs += Attempt.objects.filter(pk__in=[pk for pk, run in left.items() if run])
+    for attempt in with_runs:
         _end_with_its_runs(attempt)
 
 
@@ -86,7 +88,8 @@ def _allocate(attempt: Attempt, node: Node, said: schema.Job, ended_at: datetime
     wanted = wanted or {(None, None)}
     on_gpus, gpus = {rank for gpu, rank in wanted if gpu} | {None}, {gpu for gpu, _ in wanted}
     outdated = {(gpu, rank) for gpu, rank in known.keys() - wanted if (gpu in gpus if gpu else rank in on_gpus)}
-    rows.filter(pk__in=[known[seat] for seat in outdated]).delete()
+    if outdated:
+        rows.filter(pk__in=[known[seat] for seat in outdated]).delete()
     _recount(attempt, before=set(known), after=known.keys() - outdated | wanted)
     Allocation.objects.bulk_create(
         Allocation(attempt=attempt, node=node, gpu_id=gpu, rank=rank) for gpu, rank in wanted - known.keys()

@@ -66,17 +66,21 @@ class Attempt(models.Model):
 class Allocation(models.Model):
     """A GPU that an attempt held, a rank that has no GPU, or only a node where neither is known."""
 
-    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="allocations")
+    attempt = models.ForeignKey(Attempt, models.CASCADE, db_index=False, related_name="allocations")
     node = models.ForeignKey(Node, models.CASCADE, related_name="allocations")
-    gpu = models.ForeignKey(Gpu, models.CASCADE, null=True, related_name="allocations")
+    gpu = models.ForeignKey(Gpu, models.CASCADE, null=True, db_index=False, related_name="allocations")
     rank = models.PositiveIntegerField(null=True)
-    run = models.CharField(max_length=128, blank=True, db_index=True, help_text="The node's own name for the attempt")
+    run = models.CharField(max_length=128, blank=True, help_text="The node's own name for the attempt")
     from_scheduler = models.BooleanField(default=False, help_text="Until the node itself says more")
     released_at = models.DateTimeField(null=True, help_text="When the node stopped listing the job")
 
     class Meta:
         constraints = [
             models.UniqueConstraint(fields=["attempt", "node", "gpu"], name="one_row_per_allocated_gpu"),
+        ]
+        indexes = [
+            models.Index(fields=["gpu"], condition=models.Q(gpu__isnull=False), name="allocations_of_a_gpu"),
+            models.Index(fields=["run"], condition=models.Q(run__gt=""), name="allocations_of_a_run"),
         ]
 
     def __str__(self) -> str:

@@ -3,7 +3,8 @@
 from datetime import datetime, timedelta
 from typing import Annotated, Literal
 
-from django.db import transaction
+from django.db import connection, transaction
+from django.db.models import Value
 from ninja import Field, Schema
 from pydantic import BeforeValidator
 
@@ -87,12 +88,17 @@ def _record_job(cluster: str, said: ScheduledJob, now: datetime) -> int | None:
 
 
 def _allocate(attempt: Attempt, said: ScheduledJob) -> None:
-    nodes = Node.objects.filter(name__in=said.nodes).exclude(pk__in=attempt.allocations.values("node"))
-    added = Allocation.objects.bulk_create(
-        Allocation(attempt_id=attempt.pk, node_id=pk, from_scheduler=True, released_at=attempt.ended_at)
-        for pk in nodes.order_by().values_list("pk", flat=True)
-    )
-    attempt.node_count += len(added)
+    """In one statement, since building a row for each of thousands of nodes takes ten times as long."""
+    if said.nodes:
+        nodes = Node.objects.filter(name__in=said.nodes).exclude(pk__in=attempt.allocations.values("node")).order_by()
+        rows = nodes.values_list("pk", Value(attempt.pk), Value(""), Value(True))
+        select, parameters = rows.query.sql_with_params()
+        with connection.cursor() as cursor:
+            columns = "node_id, attempt_id, run, from_scheduler"
+            cursor.execute(f"INSERT INTO {Allocation._meta.db_table} ({columns}) {select}", parameters)
+            attempt.node_count += cursor.rowcount
+        if attempt.ended_at:
+            attempt.allocations.filter(from_scheduler=True).update(released_at=attempt.ended_at)
     attempt.gpus_scheduled = said.gpus or attempt.gpus_scheduled
     attempt.save(update_fields=["node_count", "gpus_scheduled"])
 

@@ -25,7 +25,9 @@ _ORPHANED = timedelta(minutes=10)
 def due_attempts(now: datetime) -> dict[int, list[int]]:
     """Each with the ids of its reports."""
     reports = list(Report.objects.values_list("pk", "node", "run", "is_urgent"))
-    held = Allocation.objects.filter(run__in={run for _, _, run, _ in reports}).values_list("node", "run", "attempt")
+    held = Allocation.objects.filter(run__gt="", run__in={run for _, _, run, _ in reports}).values_list(
+        "node", "run", "attempt"
+    )
     attempt_of = {(node, run): attempt for node, run, attempt in held.distinct()}
     waiting: dict[int | None, list[int]] = defaultdict(list)
     watches = Watch.objects.filter(due_at__lte=now) | Watch.objects.filter(pk__in=attempt_of.values(), due_at=None)

@@ -1,7 +1,7 @@
 """The figures that other pages borrow from the reports."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -23,17 +23,15 @@ class Lately(NamedTuple):
 
 
 def last_day() -> Lately:
-    if (found := cache.get("training")) is None:
-        now = timezone.now()
-        found = Lately(_account(load_runs(Window(now - timedelta(days=1), now))), now)
-        cache.set("training", found, _KEPT_S if found.account.elapsed else 0)
-    assert isinstance(found, Lately)
-    return found
+    return _kept("training", lambda now: load_runs(Window(now - timedelta(days=1), now)))
 
 
 def account_of_job(job: Job) -> Account:
-    runs = load_runs(Window(job.first_seen_at - _LASTS_AT_MOST, timezone.now()), Job.objects.filter(pk=job.pk))
-    return _account(run for run in runs if any(one.pk == job.pk for one in run.jobs))
+    def its_run(now: datetime) -> list[Run]:
+        runs = load_runs(Window(job.first_seen_at - _LASTS_AT_MOST, now), Job.objects.filter(pk=job.pk))
+        return [run for run in runs if any(one.pk == job.pk for one in run.jobs)]
+
+    return _kept(f"training:{job.pk}", its_run).account
 
 
 def runs_around(incidents: list[Incident]) -> list[Run]:
@@ -52,5 +50,10 @@ def costs_by_incident(runs: Iterable[Run]) -> dict[int, Account]:
     return {incident: Account.of(own) for incident, own in parts.items()}
 
 
-def _account(runs: Iterable[Run]) -> Account:
-    return Account.of(part for run in runs for part in run.segments)
+def _kept(key: str, runs: Callable[[datetime], list[Run]]) -> Lately:
+    found: Lately | None = cache.get(key)
+    if found is None:
+        now = timezone.now()
+        found = Lately(Account.of(part for run in runs(now) for part in run.segments), now)
+        cache.set(key, found, _KEPT_S if found.account.elapsed else 0)
+    return found

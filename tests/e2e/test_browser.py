@@ -11,6 +11,17 @@ from tests.nvml import FakeNvml
 from tests.rigs import eventually
 
 pytestmark = pytest.mark.rig
+REPORTS = [
+    "/?group=job",
+    "/reliability/",
+    "/reliability/import/",
+    "/power/",
+    "/inventory/",
+    "/drains/",
+    "/silences/",
+    "/channels/",
+    "/rules/",
+]
 RANGE = "document.getElementById('plot').layout.xaxis.range"
 
 
@@ -64,7 +75,7 @@ def test_refreshes_keep_what_the_viewer_was_doing(page, server):
     page.mouse.down()
     page.mouse.move(box["x"] + 1000, box["y"] + 20, steps=4)
     page.mouse.up()
-    eventually(lambda: page.evaluate(RANGE) != whole)
+    eventually(lambda: page.evaluate("location.hash") and page.evaluate(RANGE) != whole)
     page.evaluate("getSelection().selectAllChildren(document.querySelector('#evidence pre'))")
     view = f"[{RANGE}, getSelection().toString(), scrollY > 0, document.querySelector('textarea').value]"
     before = page.evaluate(view)
@@ -73,6 +84,10 @@ def test_refreshes_keep_what_the_viewer_was_doing(page, server):
     expect(page.locator("#evidence")).to_contain_text("Xid 74")
     page.wait_for_function("() => document.getElementById('plot').data.at(-1).x.length === 2")
     assert page.evaluate(view) == before
+    page.reload()
+    page.wait_for_function("() => document.getElementById('plot').layout")
+    assert page.evaluate(RANGE) == before[0]
+    page.locator("#plot").scroll_into_view_if_needed()
 
     page.locator("#plot .nsewdrag").last.dblclick(position={"x": 20, "y": 20}, force=True)
     eventually(lambda: page.evaluate(RANGE)[0] == whole[0])
@@ -97,8 +112,8 @@ def test_a_page_that_is_no_longer_live_says_so(page, server, complaints):
 
 def test_every_page_draws_within_the_policy_and_shows_markup_as_text(page, server):
     markup = "<a/href='/x'>job</a>"
-    report_fault(server, jobs=[{"id": markup, "started_at": time.time() - 600}])
-    for path in ("/?by=power", "/nodes/", "/add-nodes/", "/users/", "/tokens/", "/password/"):
+    report_fault(server, jobs=[{"id": markup, "started_at": time.time() - 600, "ranks": [0]}])
+    for path in ("/?by=power", "/nodes/", "/add-nodes/", "/users/", "/tokens/", "/password/", *REPORTS):
         page.goto(path)
         expect(page.locator("h1")).to_be_visible()
     page.goto("/api/v1/docs")
@@ -118,6 +133,13 @@ def test_every_page_draws_within_the_policy_and_shows_markup_as_text(page, serve
     page.mouse.down()
     page.mouse.up()
     page.wait_for_url("/incidents/*/")
+
+    page.get_by_role("link", name="Timeline", exact=True).click()
+    page.locator("#plot .scatterlayer .point").first.click(force=True)
+    page.wait_for_url("/incidents/*/")
+    page.keyboard.press("/")
+    page.keyboard.type("node-017\n")
+    page.wait_for_url("/nodes/node-017/")
 
 
 def test_from_the_jobs_to_the_rank_that_stopped(page, server):

@@ -53,7 +53,7 @@ def is_address(name: str) -> bool:
 
 def short(name: str) -> str:
     """A node goes by its scheduler's name, which has no domain."""
-    return name if is_address(name) else name.partition(".")[0]
+    return name if "." not in name or is_address(name) else name.partition(".")[0]
 
 
 def host_in_path(path: str, known: Collection[str]) -> str:

@@ -16,7 +16,7 @@ from dashboard.demo.simulator.readings import read
 # Given the start (left out) and end of a stretch: the instants to read, and at which of them to read everything.
 Sampling = Callable[[float, float], tuple[Floats, NDArray[np.bool_]]]
 
-_SOURCES = {name: {"state": "ok"} for name in ("nvml", "kernel", "infiniband", "host", "power", "bmc")}
+SOURCES = {name: {"state": "ok"} for name in ("nvml", "kernel", "infiniband", "host", "power", "bmc")}
 
 
 class Agent:
@@ -55,8 +55,8 @@ class Agent:
             "boot_id": node.boot_id(until),
             "booted_at": node.boots(until)[-1],
             "stopping": stopping,
-            "labels": {"rack": f"r{node.rack:0{node.digits - 1}}"},
-            "sources": _SOURCES,
+            "labels": node.labels,
+            "sources": SOURCES,
             "gpus": node.inventory(until),
             "logs": sorted(self._lines(until), key=lambda log: log["time"]) + steps,
             "progress": [probes.progress(attempt, node, until) for attempt in probed],

@@ -10,7 +10,6 @@ from dashboard.demo.simulator.healthy import warmth
 from dashboard.demo.simulator.load import CHECKPOINT_EVERY_S, CHECKPOINT_S
 from dashboard.demo.simulator.node import DRIVER, GPUS, PCI_SLOTS, Attempt, Node
 
-_VICTIMS_QUOTED = 3  # nodes, beside the culprit's
 _STEP_S = 6.2
 _HARMLESS = (
     "pcieport 0000:17:01.0: AER: Correctable error message received from {pci}.0",
@@ -47,7 +46,7 @@ def write_job_failure(attempt: Attempt, culprit: Node, episode: Episode, random:
     if episode.kind.scheduler:
         return
     others = [node for node in attempt.nodes if node is not culprit]
-    victims = random.sample(others, min(len(others), _VICTIMS_QUOTED))
+    victims = others[:1]  # which stand for all
     if episode.kind.job_error:
         rank = attempt.rank(culprit, episode.slot)
         say(
@@ -60,7 +59,7 @@ def write_job_failure(attempt: Attempt, culprit: Node, episode: Episode, random:
             f"misc/socket.cc:49 NCCL WARN socketProgress: Connection closed by remote peer {culprit.name}<40112>"
         )
     else:
-        victims += [] if episode.kind.repair is Repair.CRASH else [culprit]
+        victims += others[-1:] if episode.kind.repair is Repair.CRASH else [culprit]
         waited_ms = round(attempt.end - attempt.stalled_at) * 1000
         complaint = (
             f"Watchdog caught collective operation timeout: WorkNCCL(SeqNum={random.randrange(10**6)}, "

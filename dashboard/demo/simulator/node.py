@@ -56,6 +56,10 @@ class Node:
         return self.number // NODES_A_RACK + 1
 
     @property
+    def labels(self) -> dict[str, str]:
+        return {"rack": f"r{self.rack:0{self.digits - 1}}"}
+
+    @property
     def fit_from(self) -> float:
         return self.episodes[-1].back_at if self.episodes else self.first_booted_at
 

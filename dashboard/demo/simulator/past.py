@@ -46,19 +46,17 @@ def turns(cluster: Cluster) -> list[Turn]:
 
 
 def abridged_turns(cluster: Cluster) -> list[Turn]:
-    """Each node reports at the start and at the end. In between, only those that have something to say."""
-    start, end = cluster.history_start, cluster.history_end
+    """A node reports only as it fails, and as a job ends of which it has something to say."""
     found = []
     for node in cluster.nodes:
-        around = [_grid(one.start + _AROUND_S[0], one.start + _AROUND_S[1], FINE_S) for one in node.episodes]
-        repairs = [_grid(one.back_at, one.back_at + max(_AFTER_REPAIR_S), MINUTE) for one in node.episodes]
-        instants = np.unique(np.concatenate([*around, *repairs, _grid(end - 2 * MINUTE, end, FINE_S)]))
-        agent = Agent(node, start - FINE_S, partial(_between, instants, np.ones(len(instants), bool)))
-        eventful = {time for one in node.episodes for time in (one.start + 3, one.back_at + max(_AFTER_REPAIR_S))}
-        said = [line.readable_at for line in node.lines if "job" in line.log]
+        faults = [one.start + min(_AFTER_FAULT_S) for one in node.episodes]
+        around = [_grid(time + _AROUND_S[0], time + _AROUND_S[1], FINE_S) for time in faults]
+        instants = np.unique(np.concatenate([[], *around]))
+        agent = Agent(node, cluster.history_start, partial(_between, instants, np.ones(len(instants), bool)))
+        said = [*faults, *(line.readable_at for line in node.lines if "job" in line.log)]
         ends = {node.attempts[bisect(node.attempts, time, key=lambda one: one.start) - 1].end for time in said}
-        found += [Turn(time, agent, time in eventful) for time in {start, end, *eventful, *ends} if time <= end]
-    return sorted(found, key=lambda turn: turn.time)
+        found += [Turn(min(time, cluster.history_end), agent, time in ends) for time in {*faults, *ends}]
+    return found
 
 
 def _eventful_times(node: Node) -> set[float]:

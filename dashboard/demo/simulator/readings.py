@@ -35,7 +35,7 @@ def read(node: Node, times: Floats, in_full: NDArray[np.bool_]) -> Readings:
             decimals = signals_of(devices[0])[name].decimals
             series += [block.Series(device, name, decimals) for device in devices]
             rows.append(np.where(in_full | (name in _ALWAYS_READ), values * 10**decimals, np.nan))
-    return _pack(series, times, np.concatenate(rows))
+    return Readings(float(times[0]), block.encode_layout(series), seal(times - times[0], np.concatenate(rows)))
 
 
 def _spoil_gpus(node: Node, times: Floats, gpus: Signals) -> None:
@@ -63,11 +63,10 @@ def _hold(signals: Signals, faulty: dict[str, int], rows: int | slice, episode: 
             signals[name][rows, during] = value
 
 
-def _pack(series: list[block.Series], times: Floats, values: Floats) -> Readings:
+def seal(offsets_s: Floats, values: Floats) -> bytes:
     """As collectors.block.encode_block does, which is too slow for weeks of readings."""
     present = ~np.isnan(values)
-    numbers = np.rint(np.concatenate(([0], (times - times[0]) * 1000, values[present]))).astype(np.int64)
+    numbers = np.rint(np.concatenate(([0], offsets_s * 1000, values[present]))).astype(np.int64)
     steps = np.diff(numbers)
     zigzagged = ((steps << 1) ^ (steps >> 63)).astype("<i8")
-    sealed = block.seal(len(series), len(times), present.tobytes(), zigzagged.tobytes())
-    return Readings(float(times[0]), block.encode_layout(series), sealed)
+    return block.seal(len(values), len(offsets_s), present.tobytes(), zigzagged.tobytes())

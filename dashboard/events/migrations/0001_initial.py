@@ -70,6 +70,7 @@ class Migration(migrations.Migration):
                     "job",
                     models.ForeignKey(
                         db_constraint=False,
+                        db_index=False,
                         null=True,
                         on_delete=django.db.models.deletion.SET_NULL,
                         related_name="events",
@@ -92,6 +93,7 @@ class Migration(migrations.Migration):
                 "indexes": [
                     models.Index(fields=["time"], name="events_even_time_47f0ec_idx"),
                     models.Index(fields=["node", "time"], name="events_even_node_id_e27505_idx"),
+                    models.Index(fields=["job", "time"], name="events_even_job_id_3f7d5b_idx"),
                     models.Index(fields=["kind", "time"], name="events_even_kind_3f4d7f_idx"),
                     models.Index(fields=["node", "key"], name="events_even_node_id_be4879_idx"),
                     models.Index(

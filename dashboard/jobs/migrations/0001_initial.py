@@ -96,17 +96,13 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("rank", models.PositiveIntegerField(null=True)),
-                (
-                    "run",
-                    models.CharField(
-                        blank=True, db_index=True, help_text="The node's own name for the attempt", max_length=128
-                    ),
-                ),
+                ("run", models.CharField(blank=True, help_text="The node's own name for the attempt", max_length=128)),
                 ("from_scheduler", models.BooleanField(default=False, help_text="Until the node itself says more")),
                 ("released_at", models.DateTimeField(help_text="When the node stopped listing the job", null=True)),
                 (
                     "gpu",
                     models.ForeignKey(
+                        db_index=False,
                         null=True,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="allocations",
@@ -122,11 +118,20 @@ class Migration(migrations.Migration):
                 (
                     "attempt",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="allocations", to="jobs.attempt"
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="allocations",
+                        to="jobs.attempt",
                     ),
                 ),
             ],
             options={
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("gpu__isnull", False)), fields=["gpu"], name="allocations_of_a_gpu"
+                    ),
+                    models.Index(condition=models.Q(("run__gt", "")), fields=["run"], name="allocations_of_a_run"),
+                ],
                 "constraints": [
                     models.UniqueConstraint(fields=("attempt", "node", "gpu"), name="one_row_per_allocated_gpu")
                 ],

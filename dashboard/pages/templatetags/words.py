@@ -80,7 +80,7 @@ def kwh(value: float) -> str:
 
 @register.filter
 def hours(value: float | None) -> str:
-    if value is None:
+    if not isinstance(value, int | float):
         return MISSING
     return minutes(60 * value) if value < 1 else f"{value:.2f} h" if value < 100 else f"{value / 24:,.1f} d"
 
@@ -92,7 +92,7 @@ def minutes(value: float) -> str:
 
 @register.filter
 def percent(share: float | None, decimals: int = 1) -> str:
-    return MISSING if share is None else f"{share:.{decimals}%}"
+    return f"{share:.{decimals}%}" if isinstance(share, int | float) else MISSING
 
 
 @register.filter

@@ -60,7 +60,7 @@ def test_a_slowdown_does_not_excuse_the_same_exception_again(client_with, clock,
     for _ in range(2):
         job.start()
         job.run(120, {5: {"work": 0.91}}, gpus={5: {"clock_reasons": 0x20, "sm_clock_mhz": 1300}})
-        job.run(600)
+        job.run(30)
         job.nodes[0].send(logs=[job.line(f"[rank0]: {text}") for text in lines])
         job.end()
         clock.advance(60)

@@ -7,6 +7,7 @@ from django.urls import get_resolver, reverse
 
 from dashboard.events import views
 from dashboard.jobs.models import Job
+from dashboard.power import meter
 from tests.dashboard.batches import FakeNode, ago, xid
 from tests.dashboard.pages.reading import REFRESH, text
 
@@ -17,6 +18,17 @@ MARKUP = "<img/src=x>"
 
 def live_pages(node, incident):
     return [*LISTS, f"/nodes/{node.name}/", f"/gpus/{node.uuid()}/", f"/incidents/{incident.pk}/"]
+
+
+def report_pages(node):
+    return [
+        "/timeline/",
+        "/reliability/",
+        f"/power/?since={ago(3600)}",
+        "/inventory/",
+        "/search/?q=img",
+        f"/gpus/{node.uuid()}/dossier/",
+    ]
 
 
 def job_pages():
@@ -56,9 +68,9 @@ def test_what_a_node_says_is_only_text(viewer, node):
     )
     node.send(logs=[xid(79, words=f"</script>{MARKUP}")])
     incident = viewer.get("/").context["incidents"][0]
-    for path in live_pages(node, incident) + job_pages():
+    for path in live_pages(node, incident) + job_pages() + report_pages(node):
         response = viewer.get(path)
-        assert MARKUP in text(response), path
+        assert MARKUP in text(response) or path.startswith("/power/"), path
         assert "<img/" not in response.text
         assert "<img>" not in response.text
 
@@ -66,22 +78,29 @@ def test_what_a_node_says_is_only_text(viewer, node):
 def test_queries_do_not_grow_with_the_fleet(viewer, node, incident):
     def counts():
         found = {}
-        for path in live_pages(node, incident) + job_pages():
+        meter.fold()
+        for path in live_pages(node, incident) + job_pages() + report_pages(node):
             cache.clear()
             with CaptureQueriesContext(connection) as queries:
                 assert viewer.get(path).status_code == 200
-            found[path] = len(queries)
+            found[path.partition("?")[0]] = len(queries)
         return found
 
-    FakeNode(node.client, "first").send(jobs=[{"id": "first", "started_at": ago(60)}])
+    def add_node(number):
+        other = FakeNode(node.client, f"other-{number}")
+        job = {"id": number, "started_at": ago(600), "gpus": [{"uuid": other.uuid()}]}
+        other.send(readings=other.readings(ago(300)) + other.readings(), logs=[xid(48)], jobs=[job])
+
+    add_node("first")
     small = counts()
     for number in range(7):
-        other = FakeNode(node.client, f"other-{number}")
-        other.send(readings=other.readings(), logs=[xid(48)], jobs=[{"id": number, "started_at": ago(60)}])
+        add_node(number)
     assert counts() == small
 
 
-@pytest.mark.parametrize("path", [*LISTS, "/jobs/", "/tokens/"])
+@pytest.mark.parametrize(
+    "path", [*LISTS, "/jobs/", "/tokens/", "/timeline/", "/reliability/", "/power/", "/inventory/"]
+)
 def test_an_empty_page_says_what_to_do(admin, path):
     assert "/add-nodes/" in admin.get(path).text.partition("<main")[2]
 

@@ -1,0 +1,70 @@
+"""Every node's readings hour by hour, packed as the server's own rollups are."""
+
+import multiprocessing
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from collectors.block import Series, encode_layout
+from collectors.signals import HOST
+from dashboard.demo.simulator.cluster import Cluster
+from dashboard.demo.simulator.healthy import gpu_signals, host_w
+from dashboard.demo.simulator.load import Floats
+from dashboard.demo.simulator.node import GPUS, Node
+from dashboard.demo.simulator.readings import seal
+from dashboard.demo.simulator.scenarios import DAY, HOUR
+
+_STATISTICS = {"temperature_c": "max", "power_w": "mean", "utilization_pct": "mean"}
+_in_hand: list[Cluster] = []  # a forked process inherits it, which is far quicker than to be sent it
+
+
+class Readings(NamedTuple):
+    layout: bytes
+    days: list[tuple[float, float, bytes]]  # the start, the last hour and the block of each
+    heat: Floats  # by the hour: the sum of the temperatures of its busy GPUs, and their number
+    last: dict[str, dict[str, int]]  # by device and signal, as the history ends
+
+
+def hours_of(cluster: Cluster) -> Floats:
+    return np.arange(np.ceil(cluster.history_start / HOUR), cluster.history_end // HOUR) * HOUR
+
+
+@contextmanager
+def in_another_process(cluster: Cluster) -> Iterator[Iterator[Readings]]:
+    """In the order of the nodes."""
+    _in_hand[:] = [cluster]
+    with multiprocessing.get_context("fork").Pool(1, _leave_signals_to_the_parent) as pool:
+        yield pool.imap(_of_node, range(len(cluster.nodes)), chunksize=16)
+
+
+def _leave_signals_to_the_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _of_node(number: int) -> Readings:
+    [cluster] = _in_hand
+    node, hours, end = cluster.nodes[number], hours_of(cluster), cluster.history_end
+    read = gpu_signals(node, np.append(hours + HOUR / 2, end), np.random.default_rng([node.seed, number]))
+    signals = {name: read[name][:, :-1] for name in _STATISTICS}
+    last = {
+        node.gpu_uuid(slot, end): {name: round(float(values[slot, -1])) for name, values in read.items()}
+        for slot in range(GPUS)
+    } | {HOST: {"power_w": round(float(host_w(read["power_w"][:, -1].sum())))}}
+    values, is_busy = np.concatenate([signals[name] for name in _STATISTICS]), signals["utilization_pct"] > 0
+    days = []
+    for day in (np.unique(hours // DAY) * DAY).tolist():
+        within = (day <= hours) & (hours < day + DAY)
+        days.append((day, float(hours[within][-1]), seal(hours[within] - day, values[:, within])))
+    heat = np.array([signals["temperature_c"].sum(axis=0, where=is_busy), is_busy.sum(axis=0)])
+    return Readings(_layout(node, hours[0]), days, heat, last)
+
+
+def _layout(node: Node, time: float) -> bytes:
+    uuids = [node.gpu_uuid(slot, time) for slot in range(GPUS)]
+    return encode_layout(
+        [Series(uuid, f"{name}:{statistic}", 0) for name, statistic in _STATISTICS.items() for uuid in uuids]
+    )

@@ -1,0 +1,48 @@
+"""Llama 3's mix on a few nodes. It checks the plumbing from raw lines to the report, and says nothing of accuracy."""
+
+import time
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from dashboard.demo import abridged
+from dashboard.demo.simulator.cluster import Cluster
+from dashboard.demo.simulator.faults import KINDS
+from dashboard.demo.simulator.scenarios import DAY, SCENARIOS, Workload
+from tests.dashboard.pages.reading import data
+from triage.reliability.llama3 import COMPONENTS
+
+LLAMA3 = SCENARIOS["llama3"]
+
+
+def by_component(causes):
+    causes = Counter(causes)
+    return {one.name: count for one in COMPONENTS if (count := sum(causes[cause] for cause in one.causes))}
+
+
+def test_the_scenario_has_metas_counts():
+    names = [*Counter(dict(LLAMA3.mix)).elements(), *(one.kind for one in LLAMA3.unrepaired)]
+    assert by_component(KINDS[name].cause for name in names) == {
+        one.name: one.llama3 for one in COMPONENTS if one.llama3
+    }
+    assert len(names) == 466
+
+
+def test_the_report_recovers_each_kind_of_interruption(get, viewer):
+    mix, workloads = tuple((name, 1) for name, _ in LLAMA3.mix), (Workload("pretrain", "research", 6, 655),)
+    cluster = Cluster(
+        replace(LLAMA3, nodes=14, workloads=workloads, history_s=3 * DAY, mix=mix, unrepaired=()), time.time()
+    )
+    abridged.load(cluster)
+
+    report = get("report")
+    assert {one["component"]: one["faults"] for one in report["causes"]} == by_component(
+        KINDS[name].cause for name, _ in mix
+    )
+    assert (report["fleet"]["planned"], report["fleet"]["mtbf_hours"]) == (1, pytest.approx(72 / 22, rel=0.01))
+    hung_h = sum(one.end - one.stalled_at for one in cluster.scheduler.attempts[:-1]) * 48 / 3600
+    assert report["training"]["hung_gpu_hours"] == pytest.approx(hung_h, rel=0.1)
+    hours = data(viewer.get("/power/"), "hours")
+    hottest = hours["temperature"].index(max(hours["temperature"]))
+    assert hours["speed"][hottest] < -0.5 < 0.5 < hours["speed"][(hottest + 12) % 24]

@@ -1,0 +1,102 @@
+import csv
+import gzip
+from collections import defaultdict
+
+import pytest
+from django.utils import timezone
+
+from dashboard.power import meter
+from dashboard.power.limits import check_limits
+from tests.dashboard.acting.conftest import written
+from tests.dashboard.batches import FakeNode, ago
+from tests.dashboard.pages.reading import data, text
+from tests.rigs import public_data
+
+
+@pytest.fixture
+def power(get):
+    def power(**query):
+        while meter.fold():
+            pass
+        return get("power", **{"since": ago(86400)} | query)
+
+    return power
+
+
+def draw(node, since_s, until_s, watts, **more):
+    """A reading every ten seconds, with the watts of each GPU."""
+    readings = [
+        {"gpu": node.uuid(gpu), "time": ago(age), "power_w": one}
+        for age in range(since_s, until_s, -10)
+        for gpu, one in enumerate(watts)
+    ]
+    assert node.post(node.batch(readings=readings, **more)).status_code == 200
+
+
+def test_a_real_run_gives_its_published_energy(client_with, power):
+    agent, batches = client_with("agent"), defaultdict(list)
+    with gzip.open(public_data("cluster-power/run-5848_2-power.csv.gz"), "rt") as file:
+        for row in csv.DictReader(file):
+            time = int(row["time_ms"]) / 1000
+            batches[time // 900, row["node"]].append({"time": time, "power_w": float(row["watts"])})
+    for (number, name), readings in sorted(batches.items()):
+        node = FakeNode(agent, name)
+        assert node.post({"node": name, "batch_id": str(number), "host_readings": readings}).status_code == 200
+    found = power(since="2024-05-01", until="2024-06-01")
+    assert (found["basis"], found["kwh"]) == ("nodes", pytest.approx(415.26, rel=0.001))
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 1, 0)])
+def test_energy_is_counted_once_in_any_order_of_batches(clock, client_with, power, order):
+    node = FakeNode(client_with("agent"))
+    for part in order:
+        draw(node, 3700 - 1200 * part, 2500 - 1200 * part, [250] * 4)
+    assert (power()["basis"], power()["kwh"]) == ("gpus", pytest.approx(1, abs=0.006))
+
+
+def test_a_job_on_a_shared_node_gets_only_what_its_gpus_drew(clock, client_with, power):
+    node = FakeNode(client_with("agent"))
+    jobs = [{"id": gpu, "started_at": ago(9000), "gpus": [{"uuid": node.uuid(gpu)}]} for gpu in (0, 1)]
+    host = [{"time": ago(age), "power_w": 2000} for age in (3700, 100)]
+    draw(node, 3700, 90, [700, 100, 100, 100], jobs=jobs, host_readings=host)
+    found = [(one["basis"], round(one["kwh"], 3)) for one in (power(), power(job=0), power(job=1))]
+    assert found == [("nodes", 2), ("gpus", 0.7), ("gpus", 0.1)]
+
+
+def test_a_budget_and_a_swing_each_alert_once_and_end(clock, client_with, power, rules, channel, viewer):
+    channel()
+    node = FakeNode(client_with("agent"))
+    draw(node, 500, 200, [700] * 4)
+    draw(node, 200, 0, [100] * 4)
+    [swing] = power()["swings"]
+    assert (round(swing["from_w"]), round(swing["to_w"])) == (2800, 400)
+    for limits, alerts in [
+        ("", 0),
+        ("budget_kw = 3\nswing_kw = 3", 0),
+        ("budget_kw = 2\nswing_kw = 2", 2),
+        ("budget_kw = 1\nswing_kw = 1", 2),
+    ]:
+        rules(f"[power]\n{limits}")
+        check_limits(timezone.now())
+        assert written() == ["alarm.opened"] * alerts
+    page = viewer.get(f"/power/?since={ago(600)}")
+    assert "fell by 2.4 kW within 60 s" in text(page)
+    assert "GPUs only" in text(page)
+    assert data(page, "chart")["budget"] == 1000
+    clock.advance(900)
+    check_limits(timezone.now())
+    assert written()[2:] == ["alarm.resolved"] * 2
+
+
+def test_a_rack_is_hot_by_its_busy_gpus(clock, enrol, viewer, power):
+    for name, temperature, busy in [("a", 60, 99), ("b", 61, 99), ("c", 68, 99), ("idle", 30, 0)]:
+        node = enrol(name, labels={"rack": name})
+        node.send(readings=node.readings(ago(-10), temperature_c=temperature, utilization_pct=busy))
+    clock.advance(60)
+    power()
+    racks = viewer.get("/power/").context["racks"]
+    assert [(rack.name, rack.above_c, rack.is_hot) for rack in racks] == [
+        ("c", 7, True),
+        ("b", 0, False),
+        ("a", -1, False),
+    ]
