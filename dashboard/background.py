@@ -12,7 +12,7 @@ _lock = threading.Lock()
 _is_wanted_again: dict[str, bool] = {}  # by the name of each thread that runs
 
 
-def in_background(name: str, work: Callable[[], None]) -> None:
+def in_background(name: str, work: Callable[[], object]) -> None:
     """If work of that name is under way in this process, it is done once more afterwards."""
     with _lock:
         is_running = name in _is_wanted_again
@@ -21,7 +21,7 @@ def in_background(name: str, work: Callable[[], None]) -> None:
         threading.Thread(target=_run, args=(name, work), name=name, daemon=True).start()
 
 
-def _run(name: str, work: Callable[[], None]) -> None:
+def _run(name: str, work: Callable[[], object]) -> None:
     while _take(name):
         try:
             work()

@@ -68,7 +68,7 @@ def swings(times: Floats, watts: Floats, nodes: Floats) -> list[Swing]:
     starts = np.flatnonzero(np.diff(signs, prepend=2))
     sizes = np.maximum.reduceat(changes * signs, starts)
     found = []
-    for run in np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), _MOST_SWINGS)]:
+    for run in np.argsort(-sizes, kind="stable")[: min(int(np.count_nonzero(sizes)), _MOST_SWINGS)]:
         at = starts[run] + int((changes[starts[run] :] * signs[starts[run]] >= sizes[run]).argmax())
         steepest = at + 1 + int(np.abs(np.diff(watts[at : at + lag + 1])).argmax())
         found.append(Swing(float(times[steepest]), float(watts[at]), float(watts[at + lag])))

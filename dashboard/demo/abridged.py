@@ -111,6 +111,8 @@ def _play(step: Step) -> None:
     now = moment(step.time)
     for news in step.news:
         record_news(SchedulerNews.model_validate(news | {"cluster": "simulated"}), now)
+    for turn in step.turns:  # a culprit tells its ranks, and the scheduler all else
+        turn.agent.lists_jobs = not turn.eventful
     if arrivals := [decode(body, now) for turn in step.turns for body in turn.batches()]:
         store(arrivals)
     if names := [turn.agent.node.name for turn in step.turns if turn.eventful]:

@@ -8,7 +8,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from collectors.signals import HOST, PORT_PREFIX
-from dashboard.clock import milliseconds
+from dashboard.clock import milliseconds, moment
 from dashboard.events.stream import notable
 from dashboard.fleet.names import device_names
 from dashboard.incidents.models import Incident
@@ -16,6 +16,7 @@ from dashboard.pages import charts
 from triage.vocabulary import Cause
 
 _CLOSE, _WIDE = timedelta(minutes=15), timedelta(hours=12)
+_MARGIN = timedelta(minutes=1)
 _TELLING_PANELS = {
     Cause.GPU_MEMORY: [charts.UNCORRECTED, charts.CORRECTED],
     Cause.GPU_SRAM: [charts.UNCORRECTED],
@@ -56,6 +57,8 @@ def around(incident: Incident) -> dict[str, Any] | None:
         loaded = charts.load(node.pk, window, panels, raw)
         if any(len(series.times) > 2 for device in loaded.values() for series in device.values()):
             break
+    if firsts := [series.times[0] for device in loaded.values() for series in device.values()]:
+        window = charts.Window(max(window.since, min(moment(min(firsts)), start) - _MARGIN), window.until)
     ports = {device: device.removeprefix(PORT_PREFIX) for device in sorted(loaded) if device.startswith(PORT_PREFIX)}
     names = (device_names(node, window) or {HOST: "Host"}) | ports
     culprits = {gpu.uuid for gpu in incident.verdict.culprit.gpus if gpu.uuid}

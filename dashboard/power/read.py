@@ -1,12 +1,12 @@
 """Reads the meter back."""
 
 from collections import defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 import numpy as np
 from django.conf import settings
-from django.db.models import QuerySet, Sum
+from django.db.models import Q, QuerySet, Sum
 
 from dashboard.clock import floor
 from dashboard.fleet.snapshot import ENOUGH_METERED
@@ -58,21 +58,26 @@ def settled(now: datetime) -> datetime:
 def draw(since: datetime, until: datetime, job_id: int | None = None) -> Draw | None:
     if not (hours := list(_hours(since, until).filter(job=job_id).order_by("hour"))):
         return None
-    times = (np.array([[one.hour.timestamp()] for one in hours]) + np.arange(BUCKETS) * BUCKET_S).ravel()
-    first, last = np.searchsorted(times, [since.timestamp() - BUCKET_S + 1e-3, until.timestamp()])
-    buckets = np.concatenate([one.buckets for one in hours], axis=1)[:, first:last]
+    times, buckets = _within(hours, since, until)
     energy = Energy.of(*buckets.sum(axis=1).tolist())
     joules, seconds = buckets[2:] if energy.basis == "nodes" else buckets[:2]
     if not (is_read := seconds > 0).any():
         return None
-    return Draw(energy, times[first:last][is_read], joules[is_read] / BUCKET_S, seconds[is_read] / BUCKET_S)
+    # Nodes that are late with their last minutes would look like a fall in power.
+    lately = seconds[-BUCKETS // 4 :]
+    is_read[len(seconds) - int((lately[::-1] >= ENOUGH_METERED * lately.max()).argmax()) :] = False
+    return Draw(energy, times[is_read], joules[is_read] / BUCKET_S, seconds[is_read] / BUCKET_S)
 
 
 def energy_by_job(since: datetime, until: datetime, only: int | None = None) -> dict[int, Energy]:
-    """In the whole hours that the time touches."""
     hours = _hours(since, until).filter(job=only) if only else _hours(since, until).exclude(job=None)
-    sums = hours.values_list("job").annotate(*map(Sum, TOTALS))
-    return {job_id: Energy.of(*totals) for job_id, *totals in sums}
+    is_whole = Q(hour__range=(since, until - timedelta(hours=1)))
+    totals: dict[int, Floats] = defaultdict(lambda: np.zeros(len(TOTALS)))
+    for job_id, *sums in hours.filter(is_whole).values_list("job").annotate(*map(Sum, TOTALS)):
+        totals[job_id] += sums
+    for edge in hours.exclude(is_whole):
+        totals[edge.job_id or 0] += _within([edge], since, until)[1].sum(axis=1)
+    return {job_id: Energy.of(*sums.tolist()) for job_id, sums in totals.items() if sums.any()}
 
 
 def temperature_by_hour(since: datetime, until: datetime) -> dict[int, float]:
@@ -86,3 +91,10 @@ def temperature_by_hour(since: datetime, until: datetime) -> dict[int, float]:
 
 def _hours(since: datetime, until: datetime) -> QuerySet[MeterHour]:
     return MeterHour.objects.filter(hour__gte=floor(since, HOUR_MS), hour__lt=until)
+
+
+def _within(hours: list[MeterHour], since: datetime, until: datetime) -> tuple[Floats, Floats]:
+    """The times of their buckets, and the buckets."""
+    times = (np.array([[one.hour.timestamp()] for one in hours]) + np.arange(BUCKETS) * BUCKET_S).ravel()
+    kept = slice(*np.searchsorted(times, [since.timestamp() - BUCKET_S + 1e-3, until.timestamp()]))
+    return times[kept], np.concatenate([one.buckets for one in hours], axis=1)[:, kept]

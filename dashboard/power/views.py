@@ -41,13 +41,14 @@ def power(request: HttpRequest) -> HttpResponse:
     filters, problems = read_filters(request, PowerFilters)
     window, context = chosen(request, filters or PowerFilters(), _RANGES, "24h")
     job = Job.objects.filter(pk=filters.job).first() if filters and filters.job else None
-    drawn = draw(window.since, min(window.until, settled(timezone.now())), job.pk if job else None) if filters else None
+    until = min(window.until, settled(timezone.now()))
+    drawn = draw(window.since, until, job.pk if job else None) if filters else None
     swings = _explained(drawn.swings[:_ROWS]) if drawn else []
     context |= {"problems": problems, "job": job, "drawn": drawn, "swings": swings, "every_s": 10}
     response = render_with_chart(
         request,
         "power/power.html",
-        lambda: context | _facts(window),
+        lambda: context | _facts(Window(window.since, until)),
         lambda: drawn and _chart(drawn, window, swings, job),
     )
     response.status_code = 400 if problems else 200

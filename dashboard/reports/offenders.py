@@ -1,6 +1,6 @@
 """The nodes and GPUs that failed more than once. A job's own bug counts against no part."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from dashboard.fleet.models import Placement
@@ -67,7 +67,7 @@ def _fleet_hours(record: FaultRecord) -> float:
 
 
 def _repeater(ranked: Record, faults: list[Counted], nodes: list[str], serial: str | None = None) -> Repeater:
-    causes = [str(cause) for cause in dict.fromkeys(fault.cause for fault in faults)]
+    causes = [str(cause) for cause, _ in Counter(fault.cause for fault in faults).most_common()]
     return Repeater(
         ranked.name, ranked.faults, ranked.expected, ranked.is_offender, causes, [*dict.fromkeys(nodes)], serial
     )

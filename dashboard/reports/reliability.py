@@ -15,7 +15,7 @@ from dashboard.reports.tables import ROWS
 
 _RANGES = ["24h", "7d", "30d", "90d", "all"]
 _TRENDS = ("effective_training_time", "mtbf_hours", "median_repair_hours", "availability", "faults")
-_PARTS_SHOWN = 8
+_PARTS_SHOWN = 5
 
 
 class Sparkline(NamedTuple):

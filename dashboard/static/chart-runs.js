@@ -19,10 +19,11 @@ const linkTo = (incident) => (incident ? `/incidents/${incident}/` : null);
 export function runs({ span: [since, until], phases, bands, markers }, colour) {
   const isNarrow = innerWidth < 700;
   const others = markers.some(([, , , , lanes]) => !lanes.length) ? [bands.length ? "Other incidents" : "Incidents"] : [];
-  const names = [...bands.map(({ name }) => name), ...others].map((name) => plain(name.slice(0, isNarrow ? 9 : 28)));
+  const names = [...bands.map(({ name }) => name), ...others].map((name) => plain(name.slice(0, isNarrow ? name.search(/ |$/) : 28)));
   const lanePx = names.length > 8 ? 38 : names.length > 2 ? 52 : 96;
-  const layout = frame(colour, (isNarrow ? 120 : 84) + lanePx * names.length, since, until);
+  const layout = frame(colour, 84 + lanePx * names.length, since, until);
   const at = (seconds) => since + 1000 * seconds;
+  layout.showlegend = !isNarrow;
   layout.barmode = "overlay";
   layout.yaxis = {
     range: [names.length - 0.6, -0.65], tickvals: [...names.keys()], ticktext: names, tickfont: { color: colour("ink") },

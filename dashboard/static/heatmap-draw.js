@@ -54,14 +54,17 @@ export function paint(canvas, { blocks, tiles, cells, pitch, label, width, heigh
     box(cell, keepsItsShade ? -1 : 0);
     if (keepsItsShade) pen.stroke();
     else pen.fill();
-    if (pitch < 12) {
-      pen.beginPath();
-      pen.arc(cell.x + cell.w / 2, cell.y + cell.h / 2, 9, 0, 2 * Math.PI);
-      pen.stroke();
-    } else if (!keepsItsShade || pitch < 44) {
+    if (pitch >= 12 && (!keepsItsShade || pitch < 44)) {
       const under = keepsItsShade ? shade(cell.value) : pen.fillStyle;
       write(GLYPHS[cell.health], cell, `700 ${Math.round(pitch * 0.62)}`, isDark(under) ? "#fff" : "#171b23");
     }
+  }
+
+  for (const { node, x, y, width, height } of pitch < 12 ? tiles.filter(({ node }) => node.health in GLYPHS) : []) {
+    pen.strokeStyle = colour(`cell-${node.health}`);
+    pen.beginPath();
+    pen.roundRect(x - 5, y - 5, width + 9, height + 9, 8);
+    pen.stroke();
   }
 
   Object.assign(pen, { textAlign: "left", lineWidth: 1, strokeStyle: colour("muted") });

@@ -23,7 +23,7 @@ export function layOut(groups, width, byNode) {
 function place(groups, room, { pitch, rows, columns, byNode }) {
   const label = pitch >= 15 && pitch * columns >= 56 ? 17 : 0;
   const gap = byNode ? 0 : Math.min(Math.round(pitch / 2), 16);
-  const [tileHeight, between] = [label + rows * pitch, Math.max(2 * gap, 6)];
+  const [tileHeight, between] = [label + rows * pitch, Math.max(2 * gap, byNode ? 8 : 16)];
   const fit = Math.max(Math.floor((room + gap) / (columns * pitch + gap)), 1);
   const [blocks, tiles] = [[], []];
   let [left, top, bottom] = [0, 0, 0];

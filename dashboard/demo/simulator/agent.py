@@ -22,7 +22,7 @@ SOURCES = {name: {"state": "ok"} for name in ("nvml", "kernel", "infiniband", "h
 class Agent:
     def __init__(self, node: Node, since: float, sampling: Sampling, has_probes: bool = False) -> None:
         self.node, self._sampling, self._has_probes = node, sampling, has_probes
-        self.reported_to = since
+        self.reported_to, self.lists_jobs = since, True
         for episode in node.episodes:
             if episode.reboots and episode.repair_at <= since < episode.back_at:
                 self.reported_to = episode.back_at
@@ -60,8 +60,9 @@ class Agent:
             "gpus": node.inventory(until),
             "logs": sorted(self._lines(until), key=lambda log: log["time"]) + steps,
             "progress": [probes.progress(attempt, node, until) for attempt in probed],
-            "jobs": [self._job(attempt, until) for attempt in node.attempts if self._lists(attempt, until)],
         }
+        if self.lists_jobs:
+            manifest["jobs"] = [self._job(attempt, until) for attempt in node.attempts if self._lists(attempt, until)]
         times, in_full = self._sampling(self.reported_to, until)
         return batch.pack(manifest, read(node, times, in_full) if len(times) else None)
 

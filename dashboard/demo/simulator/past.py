@@ -51,6 +51,7 @@ def abridged_turns(cluster: Cluster) -> list[Turn]:
     for node in cluster.nodes:
         faults = [one.start + min(_AFTER_FAULT_S) for one in node.episodes]
         around = [_grid(time + _AROUND_S[0], time + _AROUND_S[1], FINE_S) for time in faults]
+        around += [_grid(time - 15 * MINUTE, time, MINUTE) for time in faults]
         instants = np.unique(np.concatenate([[], *around]))
         agent = Agent(node, cluster.history_start, partial(_between, instants, np.ones(len(instants), bool)))
         said = [*faults, *(line.readable_at for line in node.lines if "job" in line.log)]

@@ -27,6 +27,8 @@ class Present:
         self._agents = [
             Agent(node, cluster.history_end, sampling, has_probes=not is_abridged) for node in cluster.nodes
         ]
+        for agent in self._agents:
+            agent.lists_jobs = not is_abridged
         self._next_fault, self._fault_at, self._noise_at = _FIRST_FAULT, now + _FIRST_FAULT_AFTER_S, now
 
     def tick(self, now: float, interval_s: float) -> Iterator[bytes]:

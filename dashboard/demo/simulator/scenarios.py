@@ -111,7 +111,7 @@ _LLAMA3 = Scenario(
     # One process plays all the nodes, and is late by as long as the history takes to load.
     settings=(
         ("RANKWATCH_BATCH_SECONDS", "120"),
-        ("RANKWATCH_SILENT_SECONDS", "900"),
+        ("RANKWATCH_SILENT_SECONDS", "1800"),
         ("RANKWATCH_KEEP_MINUTES_DAYS", "60"),
     ),
 )
