@@ -13,6 +13,7 @@ import charset_normalizer
 MAX_BYTES = 2**24
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE = 20
+_ROW_LIKE = re.compile(r"\d[./-]\d{1,2}[./-]\d|^\S+$")  # it has a date, or none of the spaces that prose has
 
 
 class BadSheet(ValueError):
@@ -65,10 +66,15 @@ def _rows(columns: list[str], lines: Iterator[str], separator: str, first: int) 
             cells = list(map(_tidy, row))
             if any(cells[len(columns) :]):
                 raise BadSheet(f"Row {number} has more cells than the header. Quote a cell that holds {separator!r}.")
-            if any(cell.count(separator) >= len(columns) - 1 and "\n" in cell for cell in row):
+            continued = (line for cell in row if "\n" in cell for line in cell.splitlines()[1:])
+            if any(line.count(separator) >= len(columns) - 1 and _ROW_LIKE.search(line) for line in continued):
                 raise BadSheet(f"Row {number} has a quote that takes in the rows after it.")
             given = {name: cell for name, cell in zip(columns, cells, strict=False) if name and cell}
-            if given and _columns(cells[:2]) != columns[:2]:
+            if given and not _repeats_the_header(given):
                 yield Row(number, given)
     except csv.Error as error:
         raise BadSheet(f"Row {number + 1} cannot be read: {error}.") from None
+
+
+def _repeats_the_header(cells: dict[str, str]) -> bool:
+    return len(cells) > 1 and all(_columns([cell]) == [name] for name, cell in cells.items())

@@ -7,11 +7,13 @@ from pathlib import PurePath
 from zoneinfo import ZoneInfo
 
 from django.db import transaction
+from django.db.models import F
 from django.utils import timezone
 
 from dashboard.audit.models import record
 from dashboard.digest import digest
 from dashboard.fleet.hostlists import expand_in_row
+from dashboard.fleet.models import Node
 from dashboard.incidents.models import Change, Incident, Kind, Status
 from dashboard.incidents.revise import set_verdict
 from dashboard.incidents.turn import take_turn
@@ -58,6 +60,7 @@ def import_faults(
         raise BadSheet(f"The file names {len(nodes):,} nodes, which is more than a fleet of {fleet_size:,}.")
     with transaction.atomic():
         take_turn()
+        _follow_rewordings(faults)
         known = {
             key: (pk, end) for key, pk, end in ImportedFault.objects.values_list("key", "pk", "incident__resolved_at")
         }
@@ -97,17 +100,30 @@ def _zone(name: str) -> ZoneInfo:
 
 def _by_key(rows: list[PastFault]) -> dict[int, PastFault]:
     """One for each node of a host list. Rows that differ only in their ends are different faults."""
+    known = [*ImportedFault.objects.values_list("node_name", flat=True), *Node.objects.values_list("name", flat=True)]
+    spellings = {name.lower(): name for name in known}
     ends: dict[str, list[datetime | None]] = defaultdict(list)
     faults = {}
-    for row in rows:
-        for node in expand_in_row(row.nodes, row.row):
-            identity = f"{node}\0{round(row.start.timestamp())}\0{row.description.casefold()}"
+    for row in sorted(rows, key=lambda one: (one.end is None, one.end or one.start)):
+        for name in expand_in_row(row.nodes, row.row):
+            identity = f"{name.lower()}\0{round(row.start.timestamp())}\0{row.description.casefold()}"
             if row.end not in ends[identity]:
                 ends[identity].append(row.end)
-                faults[digest(f"{identity}\0{len(ends[identity])}".encode())] = row._replace(nodes=node)
+                key = digest(f"{identity}\0{len(ends[identity])}".encode())
+                faults[key] = row._replace(nodes=spellings.setdefault(name.lower(), name))
         if len(faults) > MAX_ROWS:
-            raise BadSheet(f"By row {row.row}, the host lists make more than {MAX_ROWS:,} faults.")
+            raise BadSheet(f"With row {row.row}, the host lists make more than {MAX_ROWS:,} faults.")
     return faults
+
+
+def _follow_rewordings(faults: dict[int, PastFault]) -> None:
+    """People add to an open row's description as they close it."""
+    still_open = ImportedFault.objects.filter(incident__resolved_at=None).annotate(start=F("incident__started_at"))
+    left = {(row.node_name, row.start): row for row in still_open if row.key not in faults}
+    taken = set(ImportedFault.objects.values_list("key", flat=True))
+    for key, fault in faults.items():
+        if key not in taken and (row := left.pop((fault.nodes, fault.start), None)):
+            ImportedFault.objects.filter(pk=row.pk).update(key=key)
 
 
 def _unwitnessed(faults: dict[int, PastFault]) -> dict[int, PastFault]:

@@ -15,6 +15,7 @@ from dashboard.telemetry.table import HOUR_MS
 from triage.power import BUCKET_S, Floats, Swing, swings
 
 Basis = Literal["nodes", "gpus"]
+_LATE_BY_S = 120
 _JOULES_A_KWH = 3.6e6
 
 
@@ -24,7 +25,8 @@ class Energy(NamedTuple):
 
     @classmethod
     def of(cls, gpu_joules: float, gpu_seconds: float, node_joules: float, node_seconds: float) -> "Energy":
-        if node_seconds and node_seconds >= ENOUGH_METERED * gpu_seconds:
+        # The nodes that tell their own power may be others than those with the GPUs.
+        if node_seconds and node_seconds >= ENOUGH_METERED * gpu_seconds and node_joules >= gpu_joules:
             return cls("nodes", node_joules / _JOULES_A_KWH)
         return cls("gpus", gpu_joules / _JOULES_A_KWH)
 
@@ -64,7 +66,7 @@ def draw(since: datetime, until: datetime, job_id: int | None = None) -> Draw | 
     if not (is_read := seconds > 0).any():
         return None
     # Nodes that are late with their last minutes would look like a fall in power.
-    lately = seconds[-BUCKETS // 4 :]
+    lately = seconds[-_LATE_BY_S // BUCKET_S :]
     is_read[len(seconds) - int((lately[::-1] >= ENOUGH_METERED * lately.max()).argmax()) :] = False
     return Draw(energy, times[is_read], joules[is_read] / BUCKET_S, seconds[is_read] / BUCKET_S)
 
@@ -95,6 +97,6 @@ def _hours(since: datetime, until: datetime) -> QuerySet[MeterHour]:
 
 def _within(hours: list[MeterHour], since: datetime, until: datetime) -> tuple[Floats, Floats]:
     """The times of their buckets, and the buckets."""
-    times = (np.array([[one.hour.timestamp()] for one in hours]) + np.arange(BUCKETS) * BUCKET_S).ravel()
+    times = (np.array([[one.hour.timestamp()] for one in hours]) + np.arange(BUCKETS, dtype=float) * BUCKET_S).ravel()
     kept = slice(*np.searchsorted(times, [since.timestamp() - BUCKET_S + 1e-3, until.timestamp()]))
     return times[kept], np.concatenate([one.buckets for one in hours], axis=1)[:, kept]

@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from django.conf import settings
 from numpy.typing import NDArray
 
 from collectors.signals import HOST
@@ -15,7 +14,7 @@ from dashboard.telemetry.layout import Layout
 from dashboard.telemetry.table import Table
 from triage.power import Floats
 
-_STEPS_BRIDGED = 3
+_STEPS_BRIDGED, _LONE_READINGS_BRIDGED_S = 3, 900
 
 
 class Curve(msgspec.Struct, array_like=True):
@@ -78,7 +77,7 @@ def _joined(curve: Curve, before: list[Latest]) -> Curve:
         return curve
     times, time = curve.times, max(one.time for one in before)
     step_s = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else 0
-    longest_s = _STEPS_BRIDGED * step_s if step_s >= 0.5 else settings.SILENT_AFTER.total_seconds()
+    longest_s = _STEPS_BRIDGED * step_s if step_s >= 0.5 else _LONE_READINGS_BRIDGED_S
     if 0 <= times[0] - time <= longest_s:
         return Curve([time, *times], [sum(one.power_w or 0 for one in before), *curve.watts])
     return Curve([times[0] - step_s, *times], [curve.watts[0], *curve.watts])

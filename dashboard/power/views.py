@@ -18,12 +18,13 @@ from dashboard.pages.render import render_with_chart
 from dashboard.power import heat
 from dashboard.power.limits import breaches
 from dashboard.power.read import Draw, draw, energy_by_job, settled
-from dashboard.reports.period import RANGES, Period, chosen
+from dashboard.reports.period import Period, chosen
 from dashboard.rules.models import site_rules
 from triage.power import BUCKET_S, Swing
 
 _RANGES = ["1h", "6h", "24h", "7d", "30d", "90d"]
 _POINTS, _ROWS = 480, 6
+_BY_HOUR_OVER = timedelta(days=30)
 _EXPLAINS_WITHIN = timedelta(minutes=2)
 
 
@@ -66,7 +67,7 @@ def _facts(window: Window) -> dict[str, Any]:
         "jobs": [(jobs[job_id], energies[job_id]) for job_id in most],
         "racks": racks[:_ROWS],
         "rack_count": len(racks),
-        "hours": heat.by_hour_of_day(Window(min(window.since, window.until - RANGES["30d"]), window.until)),
+        "hours": heat.by_hour_of_day(Window(min(window.since, window.until - _BY_HOUR_OVER), window.until)),
     }
 
 

@@ -49,9 +49,12 @@ class FaultRecord:
         known = self.enrolled.keys() | self.imported
         self.outages = merged(one for one in (*out, *_drained(window)) if one[0] in known)
         self.nodes = max([len(known), *StatedFleet.objects.values_list("nodes", flat=True)])
-        gpus = Gpu.objects.aggregate(gpus=Count("node"), nodes=Count("node", distinct=True))
-        unenrolled = self.nodes - len(self.enrolled)
-        self.gpus = gpus["gpus"] + round(unenrolled * (gpus["gpus"] / gpus["nodes"] if gpus["nodes"] else _GPUS_A_NODE))
+        by_then = Q(node__enrolled_at__lte=window.until)
+        gpus = Gpu.objects.aggregate(
+            ever=Count("node"), nodes=Count("node", distinct=True), then=Count("node", filter=by_then)
+        )
+        usual = gpus["ever"] / gpus["nodes"] if gpus["nodes"] else _GPUS_A_NODE
+        self.gpus = gpus["then"] + round((self.nodes - len(self.enrolled)) * usual)
 
     def rates(self, span: Span) -> Rates:
         """The window's last instant belongs to its last part."""

@@ -1,6 +1,6 @@
 """The time that a report covers."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Self
 
 from django.db.models import Max, Min
@@ -14,7 +14,7 @@ from dashboard.incidents.models import Incident
 from dashboard.jobs.models import Attempt
 from dashboard.listing import Moment
 from dashboard.pages.charts import Window
-from triage.reliability.rates import Span
+from triage.reliability.rates import HOUR_S, Span
 
 RANGES = {
     "1h": timedelta(hours=1),
@@ -40,7 +40,7 @@ class Period(Schema):
         return self
 
     def window(self, longest: timedelta | None = None) -> Window:
-        """Time that is not on record would pass for time without a fault, so no default reaches into it."""
+        """Time that is not on record would pass for time without a fault, so no default reaches back into it."""
         now, record = timezone.now(), _record()
         until = min(self.until, now) if self.until else max(record.until, self.since or record.until)
         return Window(self.since or min(max(record.since, until - longest if longest else record.since), until), until)
@@ -57,11 +57,21 @@ def span_of(window: Window) -> Span:
     return Span(window.since.timestamp(), window.until.timestamp())
 
 
+def unrecorded_hours(window: Window) -> float:
+    """Between the last imported event and the first enrolment."""
+    imported, watched = _sources()
+    gap = Span(max(imported).timestamp(), watched.timestamp()) if imported and watched else Span(0, 0)
+    return gap.overlap(span_of(window)) / HOUR_S
+
+
 def _record() -> Window:
-    now = timezone.now()
+    now, (imported, watched) = timezone.now(), _sources()
+    return Window(min([*imported, watched or now]), now if watched else min(max(imported, default=now), now))
+
+
+def _sources() -> tuple[list[datetime], datetime | None]:
     imports = Incident.objects.filter(imported=True).aggregate(Min("started_at"), Max("started_at"), Max("resolved_at"))
-    imported = [time for time in imports.values() if time]
     watched = (
         Node.objects.aggregate(at=Min("enrolled_at"))["at"] or Attempt.objects.aggregate(at=Min("started_at"))["at"]
     )
-    return Window(min([*imported, watched or now]), now if watched else min(max(imported, default=now), now))
+    return [time for time in imports.values() if time], watched

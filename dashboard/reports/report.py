@@ -14,7 +14,7 @@ from dashboard.pages.charts import Window
 from dashboard.reports import schema
 from dashboard.reports.faults import FaultRecord
 from dashboard.reports.offenders import repeat_gpus, repeat_nodes
-from dashboard.reports.period import span_of
+from dashboard.reports.period import span_of, unrecorded_hours
 from dashboard.reports.runs import Account, Run, clipped, load_runs
 from dashboard.rules.models import site_rules
 from triage.reliability import llama3
@@ -45,6 +45,7 @@ def report(window: Window, query: schema.ReportQuery) -> schema.Report:
         version=VERSION,
         since=window.since,
         until=window.until,
+        unrecorded_hours=unrecorded_hours(window),
         simulated=settings.SIMULATED,
         price=price,
         currency=costs.currency,

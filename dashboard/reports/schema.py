@@ -7,6 +7,8 @@ from ninja import Field
 
 from dashboard.reports.period import Period
 
+_WORTH_A_CAUTION_H = 7 * 24
+
 
 class ReportQuery(Period):
     price: float | None = Field(default=None, gt=0, le=10**6, description="Of a GPU-hour. By default, the site's")
@@ -116,6 +118,7 @@ class Report:
     version: int
     since: datetime
     until: datetime
+    unrecorded_hours: float
     simulated: bool
     price: float | None
     currency: str
@@ -128,3 +131,10 @@ class Report:
     sizes: list[Projection]
     nodes: list[Repeater]
     gpus: list[Repeater]
+
+    @property
+    def caution(self) -> str:
+        if self.unrecorded_hours < _WORTH_A_CAUTION_H:
+            return ""
+        days = f"{self.unrecorded_hours / 24:,.0f} days"
+        return f"The {days} from the last imported event to the first enrolment count as free of faults."

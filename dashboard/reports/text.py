@@ -28,6 +28,8 @@ def print_report(report: Report) -> None:
         console.print("Nothing is on record in that time. Run an agent, or `rankwatch import faults FILE`.")
         return
     console.print(f"{fleet.nodes:,} nodes, from {report.since:%Y-%m-%d %H:%M} to {report.until:%Y-%m-%d %H:%M} UTC")
+    if report.caution:
+        console.print(report.caution)
     figures = {
         "Faults": amount(fleet.faults),
         "Planned stops": amount(fleet.planned),

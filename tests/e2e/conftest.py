@@ -9,7 +9,7 @@ from tests.e2e.stack import Server
 @pytest.fixture
 def server(tmp_path):
     with Server(tmp_path) as stack:
-        yield stack.start()
+        yield stack.prepared().start()
 
 
 @pytest.fixture

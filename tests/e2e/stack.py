@@ -1,10 +1,14 @@
 """A real server: embedded, or with DATABASE_URL set, the very commands of docker-compose.yml."""
 
+import atexit
+import json
 import os
 import re
 import secrets
+import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -17,6 +21,13 @@ from tests.rigs import ROOT, eventually, free_port
 from tests.services import process, redis_server
 
 BIN = Path(os.environ.get("RANKWATCH_TEST_BIN") or Path(sys.executable).parent)
+_ISSUE_TOKENS = """
+import json
+from dashboard.cli.database import open_database
+open_database()
+from dashboard.access.models import Role, Token
+print(json.dumps({role: Token.issue(role, role) for role in Role}))
+"""
 
 
 class Server:
@@ -33,6 +44,16 @@ class Server:
         self._running, self.redis = ExitStack(), ExitStack()
         if not self.is_embedded:
             self.env |= {"DATABASE_URL": _new_database(), "REDIS_URL": self.start_redis(), "C_FORCE_ROOT": "1"}
+
+    def prepared(self):
+        """With a database that is migrated and has a token for each role, which takes seconds off a test."""
+        template, tokens = _template()
+        if self.is_embedded:
+            shutil.copytree(template.env["RANKWATCH_DATA"], self.env["RANKWATCH_DATA"])
+        else:
+            self.env["DATABASE_URL"] = _new_database(like=template.env["DATABASE_URL"].rpartition("/")[2])
+        self.token = tokens.__getitem__
+        return self
 
     def __enter__(self):
         return self
@@ -69,6 +90,8 @@ class Server:
         return self.redis.enter_context(redis_server(self.redis_port))
 
     def stop(self):
+        for name in self.processes.keys() - {"web"}:  # together, as each takes seconds
+            self.processes.pop(name).terminate()
         self._running.close()
 
     def run(self, *arguments):
@@ -112,8 +135,16 @@ class Server:
             return httpx.get(f"{self.url}/healthz", verify=False).is_success
 
 
-def _new_database():
+@cache
+def _template():
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(prefix="rankwatch-template-"))
+    template = Server(Path(folder))
+    template.redis.close()
+    return template, json.loads(subprocess.check_output([sys.executable, "-c", _ISSUE_TOKENS], env=template.env))
+
+
+def _new_database(like="template1"):
     name, url = f"e2e_{secrets.token_hex(4)}", os.environ["DATABASE_URL"]
     with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {like}")
     return f"{url.rpartition('/')[0]}/{name}"

@@ -20,6 +20,7 @@ def read(text, encoding="utf-8", **options):
     [
         "Faults, hall B\r\n\r\nHost Name;Start Time;END;Reason;\r\nn1;14.03.2026 04:05;15.03.2026 11:00;Xid 79;\r\n;;;;\r\nn2;04.03.2026 17:30;-;Câble cassé;",
         "Description\tNode\tStart\tEnd\nXid 79\tn1\t3/14/2026 4:05 AM\t3/15/26 11:00 AM\nCâble cassé\t n2 \t3/4/2026 5:30 PM\topen\n\tTotal\t\t",
+        ",,Node,Start date,Start time,End date,End time,Reason\n,,n1,2026-03-14,04:05,2026-03-15,11:00,Xid 79\n,,n2,2026-03-04,17:30,,,Câble cassé",
         HEADER
         + 'n1,"Mar 14, 2026 04:05",2026-03-15T12:00+01:00,"Xid 79"\n'
         + HEADER
@@ -28,6 +29,11 @@ def read(text, encoding="utf-8", **options):
 )
 def test_a_sheet_reads_the_same_however_it_was_saved(text, encoding):
     assert read(text, encoding) == read(CLEAN)
+
+
+def test_a_description_may_have_lines_and_commas():
+    [(*_, description, _)] = read(HEADER + 'n1,2026-03-01,,"Xid 79\non GPUs 0, 1, 2, 3"')
+    assert description == "Xid 79 on GPUs 0, 1, 2, 3"
 
 
 def test_the_zone_and_the_order_of_dates_can_be_given():
@@ -41,6 +47,8 @@ def test_the_zone_and_the_order_of_dates_can_be_given():
         ("n1,03/04/2026,,", "Row 2: 03/04/2026 may have its day or its month first"),
         ("n1,13/04/2026,,\nn2,04/13/2026,,", "Row 2 puts the day first .* row 3 the month"),
         ("n1,2026-03-04,,\nn2,soon,,", "Row 3: the start 'soon' is no date"),
+        ("n1,26-03-01,26-03-02,", "Row 2: 26-03-01 may have its year first"),
+        ("n1,03 04 2026,,", "Row 2: .* day or its month first"),
         ("n1,March 4,,", "Row 2: .* lacks its year"),
         ("n1,2026-03-04 10:00 CST,,", "Row 2: .* not unique"),
         ("n1,2026-03-04,2026-03-03,", "Row 2 ends .* before it starts"),
@@ -65,6 +73,9 @@ def test_an_ambiguous_sheet_names_the_row_and_the_reason(rows, complaint):
         ("IB link flapping", "network.link"),
         ("Planned maintenance", "planned.maintenance"),
         ("Unplanned maintenance", "host.maintenance"),
+        ("Scheduled BIOS update", "planned.maintenance"),
+        ("Maintenance (planned)", "planned.maintenance"),
+        ("Kernel panic, needed a power cycle", "host.kernel"),
         ("gpu.sdc", "gpu.sdc"),
         ("see the ticket", "unknown.fault"),
     ],

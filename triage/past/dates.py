@@ -8,7 +8,8 @@ from dateutil import parser
 
 from triage.sheets import BadSheet
 
-_YEAR_LAST = re.compile(r"(?<![\d:./-])(\d{1,2})([./-]) ?(\d{1,2})\2 ?(?:\d{4}|\d{2})(?![\d:])")
+_YEAR_LAST = re.compile(r"(?<![\d:./-])(\d{1,2})([./ -]) ?(\d{1,2})\2 ?(?:\d{4}|\d{2})(?![\d:])")
+_MAY_BE_YEAR_FIRST = re.compile(r"(1[3-9]|[23]\d)[/-](0\d|1[0-2])[/-]\d\d")
 _SPREADSHEETS_DAY_0 = datetime(1899, 12, 30, tzinfo=UTC)
 _UNLIKE_DEFAULTS = [datetime(2000, 1, 1), datetime(2004, 3, 3)]  # noqa: DTZ001
 
@@ -20,6 +21,11 @@ def is_day_first(cells: Sequence[tuple[int, str]]) -> bool:
     if by_day and by_month:
         raise BadSheet(
             f"Row {by_day[0]} puts the day first ({by_day[1][0]}), and row {by_month[0]} the month ({by_month[1][0]})."
+        )
+    if dates and all(_MAY_BE_YEAR_FIRST.fullmatch(found[0]) for _, found in dates):
+        row, found = dates[0]
+        raise BadSheet(
+            f"Row {row}: {found[0]} may have its year first. Write years in full, or say that the day comes first."
         )
     if by_day or by_month:
         return bool(by_day)

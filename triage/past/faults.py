@@ -39,7 +39,10 @@ def read_faults(content: bytes, now: datetime, zone: tzinfo = UTC, day_first: bo
     if len(sheet.rows) > MAX_ROWS:
         raise BadSheet(f"The file has more than {MAX_ROWS:,} rows. Import it in parts.")
     columns = {name: _column(name, sheet.columns) for name in _COLUMNS}
-    rows = [Row(row.number, {name: row.cells.get(own, "") for name, own in columns.items()}) for row in sheet.rows]
+    rows = [
+        Row(row.number, {name: " ".join(filter(None, map(row.cells.get, own))) for name, own in columns.items()})
+        for row in sheet.rows
+    ]
     rows = [row for row in rows if not _is_a_remark(row)]
     if day_first is None:
         day_first = is_day_first([(row.number, row.cells[end]) for row in rows for end in ("start", "end")])
@@ -69,13 +72,19 @@ def _is_header(columns: list[str]) -> bool:
     return all(any(re.fullmatch(_COLUMNS[name], column) for column in columns) for name in ("node", "start"))
 
 
-def _column(name: str, columns: list[str]) -> str:
-    found = [name] if name in columns else [column for column in columns if re.fullmatch(_COLUMNS[name], column)]
+def _column(name: str, columns: list[str]) -> list[str]:
+    """A date and its time of day may have one each."""
+    found = [column for column in columns if re.fullmatch(_COLUMNS[name], column)]
+    if len(found) == 2 and (times := [one for one in found if one.endswith("_time")]):
+        stem = times[0].removesuffix("_time")
+        if dates := [one for one in found if one in (stem, f"{stem}_date")]:
+            return [dates[0], times[0]]
+    found = [name] if name in found else found
     if not found:
         raise BadSheet(f"The header has no column called {name}. It has {', '.join(filter(None, columns))}.")
     if len(found) > 1:
         raise BadSheet(f"The columns {' and '.join(found)} could each be the {name}. Call one of them {name}.")
-    return found[0]
+    return found
 
 
 def _is_a_remark(row: Row) -> bool:

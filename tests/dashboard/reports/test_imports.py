@@ -108,3 +108,18 @@ def test_the_upload_and_a_correction_reach_the_report(admin, viewer, call, get):
         "Power supply": 2,
         "PCIe": 1,
     }
+
+
+def test_a_sheet_that_is_kept_up_adds_no_phantoms(imported, get):
+    twice = ["N-7,2026-02-01,2026-02-02,fan", "n-7,2026-02-01,2026-02-03,fan"]
+    imported(SHEET + "\n".join(twice))
+    said = imported(SHEET.replace(",,Xid 79", ",2026-03-06,Xid 79; replaced") + "\n".join(reversed(twice)))
+    assert "Imported 0 faults. Given a new end: 1." in said
+    assert (get("report")["fleet"]["faults"], get("report")["fleet"]["nodes"]) == (5, 3)
+
+
+def test_nodes_that_enrol_later_count_once_and_the_gap_is_told(imported, enrol, get, rankwatch):
+    imported(SHEET)
+    enrol("n1"), enrol("n2")
+    assert get("report", until="2026-03-10")["fleet"]["gpus"] == get("report")["fleet"]["gpus"] == 8
+    assert "count as free of faults" in rankwatch("report")

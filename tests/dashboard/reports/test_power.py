@@ -100,3 +100,12 @@ def test_a_rack_is_hot_by_its_busy_gpus(clock, enrol, viewer, power):
         ("b", 0, False),
         ("a", -1, False),
     ]
+
+
+def test_one_reading_every_five_minutes_is_joined_and_hides_no_gpus(clock, client_with, power):
+    login, node = FakeNode(client_with("agent"), "login"), FakeNode(client_with("agent"))
+    for age in range(3700, 99, -300):
+        login.send(gpus=[], host_readings=[{"time": ago(age), "power_w": 200}])
+    assert (power()["basis"], power()["kwh"]) == ("nodes", pytest.approx(0.2))
+    draw(node, 3700, 90, [700] * 4)
+    assert (power()["basis"], power()["kwh"]) == ("gpus", pytest.approx(2.8))

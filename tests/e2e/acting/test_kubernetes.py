@@ -23,7 +23,7 @@ def test_a_node_is_cordoned_and_only_our_own_cordon_is_lifted(tmp_path):
         return {one["node"]: (one["state"], one["problem"]) for one in server.get("drains")}
 
     with api_server(tmp_path) as (kubernetes, settings), Server(tmp_path, **settings) as server:
-        act_on_gpus(server.start(), 'scheduler = "kubernetes"\nbreaker_percent = 100')
+        act_on_gpus(server.prepared().start(), 'scheduler = "kubernetes"\nbreaker_percent = 100')
         for name in ("ours", "theirs", "taken-over"):
             kubernetes.post(
                 "/api/v1/nodes", json={"metadata": {"name": name}, "spec": {"taints": [TAINT]}}

@@ -36,7 +36,7 @@ raise RuntimeError("CUDA error: unspecified launch failure")
 def server(tmp_path_factory):
     pytorch()
     with Server(folder := tmp_path_factory.mktemp("healing")) as server, ExitStack() as agents:
-        act_on_gpus(server.start(), "breaker_percent = 100")
+        act_on_gpus(server.prepared().start(), "breaker_percent = 100")
         for node in NODES:
             (log := folder / f"{node}.log").touch()
             agents.enter_context(server.agent(log, "--check", f"ls {folder}/mended", node=node))

@@ -22,7 +22,7 @@ STEADY_AFTER = 30  # steps
 def cluster(folder, **settings):
     pytorch()
     with Server(folder, **settings) as server, ExitStack() as agents:
-        server.start()
+        server.prepared().start()
         (folder / "kern.log").touch()
         for node in NODES:
             agents.enter_context(server.agent(folder / "kern.log", node=node))
