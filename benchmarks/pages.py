@@ -1,6 +1,6 @@
 """How long pages take, and what a refresh weighs, on the llama3 demo: `python -m benchmarks.pages`.
 
-Its 2,048 nodes go on reporting while it is measured.
+Each is timed while the 2,048 nodes report, and again with the simulator held still.
 """
 
 import argparse
@@ -11,17 +11,13 @@ import sys
 import time
 
 import httpx
+import psutil
 
-REPEATS = 9
-SHARED_FOR_S = 10.1  # at most, after which the server surveys the fleet again
+STANDS_IN_FOR_S = 60  # after which a visitor waits for a new survey of the fleet
 
 
-def milliseconds(client, path, repeats=REPEATS, pause_s=0):
-    def once():
-        time.sleep(pause_s)
-        return client.get(path).raise_for_status().elapsed.total_seconds()
-
-    return 1000 * statistics.median(once() for _ in range(repeats))
+def milliseconds(client, path, repeats=9):
+    return 1000 * statistics.median(client.get(path).raise_for_status().elapsed.total_seconds() for _ in range(repeats))
 
 
 def refresh_kb(client, path):
@@ -32,7 +28,7 @@ def refresh_kb(client, path):
     return max(sizes, default=0) / 1000
 
 
-def measure(client):
+def measure(client, simulator):
     report = client.get("/api/v1/report").json()
     print(
         report["fleet"],
@@ -66,10 +62,14 @@ def measure(client):
         "/drains/",
         "/search/?q=node-01",
     ]
-    print(f"{'':56}{'median ms':>10}{'refresh KB':>12}")
-    for path in paths:
-        print(f"{path:56}{milliseconds(client, path):10.0f}{refresh_kb(client, path):12.1f}", flush=True)
-    print(f"{'/, after a pause':56}{milliseconds(client, '/', 5, SHARED_FOR_S):10.0f}")
+    busy = [milliseconds(client, path, repeats=3) for path in paths]
+    simulator.suspend()
+    time.sleep(STANDS_IN_FOR_S + 1)
+    print(f"the overview, for its first visitor in a minute: {milliseconds(client, '/', repeats=1):.0f} ms")
+    print(f"{'':56}{'busy, ms':>10}{'idle, ms':>10}{'refresh KB':>12}")
+    for path, took in zip(paths, busy, strict=True):
+        print(f"{path:56}{took:10.0f}{milliseconds(client, path):10.0f}{refresh_kb(client, path):12.1f}", flush=True)
+    simulator.resume()
 
 
 def main():
@@ -84,7 +84,8 @@ def main():
             time.sleep(arguments.settle)
             with httpx.Client(base_url=link[1], timeout=60, trust_env=False) as client:
                 client.get(link[0])
-                measure(client)
+                children = psutil.Process(demo.pid).children(recursive=True)
+                measure(client, next(one for one in children if "dashboard.demo.live" in one.cmdline()))
         finally:
             demo.terminate()
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 
-_BUSY_FROM_PCT = 5
+BUSY_FROM_PCT = 5
 
 
 class Latest(NamedTuple):
@@ -24,7 +24,7 @@ class Latest(NamedTuple):
 
     @property
     def is_idle(self) -> bool:
-        return self.utilization_pct is not None and self.utilization_pct < _BUSY_FROM_PCT
+        return self.utilization_pct is not None and self.utilization_pct < BUSY_FROM_PCT
 
 
 SIGNALS = Latest._fields[1:]

@@ -4,6 +4,7 @@ from django.contrib import messages
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
+from django.views.decorators.gzip import gzip_page
 
 from dashboard.drains.models import Drain
 from dashboard.fleet.models import Node
@@ -30,6 +31,7 @@ _CHOICES = {
 }
 
 
+@gzip_page
 def incidents(request: HttpRequest) -> HttpResponse:
     filters, problems = read_filters(request, ListFilters)
     found = filters.filter(Incident.objects.all()) if filters else Incident.objects.none()

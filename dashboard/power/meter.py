@@ -75,8 +75,8 @@ def fold() -> bool:
 
 def _tally(traces: Sequence[Trace]) -> Tally:
     tally, found = Tally(), []
-    for trace in traces:
-        tally.add_heat(trace.time, sum(trace.busy_c), len(trace.busy_c))
+    for heat in chain.from_iterable(trace.heat for trace in traces):
+        tally.add_heat(*heat)
     for basis in (GPUS, NODES):
         curves = [trace.curves[basis] for trace in traces]
         times = np.fromiter(chain.from_iterable(curve.times for curve in curves), float)

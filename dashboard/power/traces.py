@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from collectors.signals import HOST
-from dashboard.fleet.latest import Latest
+from dashboard.fleet.latest import BUSY_FROM_PCT, Latest
 from dashboard.telemetry.layout import Layout
-from dashboard.telemetry.table import Table
+from dashboard.telemetry.table import HOUR_MS, Table
 from triage.power import Floats
 
 _STEPS_BRIDGED, _LONE_READINGS_BRIDGED_S = 3, 900
@@ -29,14 +29,13 @@ class Trace(msgspec.Struct, array_like=True):
     time: float
     curves: tuple[Curve, Curve]  # the sum of its GPUs, and the whole node
     by_gpu: dict[str, float]  # watts, to share a node among jobs
-    busy_c: list[float]
+    heat: list[tuple[float, float, int]]  # for each hour: a time, and the sum and count of busy GPUs' temperatures
 
 
 def trace_of(node_id: int, table: Table, newest: Mapping[str, Latest], stored: Mapping[str, Any]) -> Trace:
     """`stored` holds the node's latest readings before this block."""
-    gpus = {device: one for device, one in newest.items() if device != HOST}
-    by_gpu = {device: one.power_w for device, one in gpus.items() if one.power_w is not None}
-    of_gpus, of_host = _power_rows(table.layout)
+    by_gpu = {device: one.power_w for device, one in newest.items() if device != HOST and one.power_w is not None}
+    of_gpus, of_host = _rows(table.layout, "power_w")
     return Trace(
         node_id=node_id,
         time=table.end_ms / 1000,
@@ -45,14 +44,25 @@ def trace_of(node_id: int, table: Table, newest: Mapping[str, Latest], stored: M
             _curve(table, *of_host, [Latest(*stored[HOST])] if HOST in stored else []),
         ),
         by_gpu=by_gpu,
-        busy_c=[one.temperature_c for one in gpus.values() if one.temperature_c is not None and not one.is_idle],
+        heat=list(map(_heat, table.split(HOUR_MS))),
     )
 
 
-@lru_cache(maxsize=16_384)
-def _power_rows(layout: Layout) -> list[tuple[NDArray[np.intp], Floats]]:
+def _heat(table: Table) -> tuple[float, float, int]:
+    [(rows, scales), _], [(uses, use_scales), _] = (
+        _rows(table.layout, "temperature_c"),
+        _rows(table.layout, "utilization_pct"),
+    )
+    counted = table.present[rows]
+    if len(uses) == len(rows):
+        counted &= ~table.present[uses] | (table.values[uses] >= BUSY_FROM_PCT / use_scales[:, None])
+    return table.start_ms / 1000, float(scales @ (table.values[rows] * counted).sum(axis=1)), int(counted.sum())
+
+
+@lru_cache(maxsize=3 * 16_384)
+def _rows(layout: Layout, signal: str) -> list[tuple[NDArray[np.intp], Floats]]:
     """Those of the GPUs and that of the host, each with what its values are multiplied by."""
-    rows = layout.rows(("power_w",))
+    rows = layout.rows((signal,))
     is_host = np.array([layout[row].device == HOST for row in rows], bool)
     scales = np.array([10.0 ** -layout[row].decimals for row in rows])
     return [(rows[kept], scales[kept]) for kept in (~is_host, is_host)]

@@ -9,10 +9,10 @@ export function power({ span: [since, until], stretches, budget, markers }, colo
   const layout = frame(colour, HEIGHT_PX + 48, since, until);
   const strip = markerStrip(markers, layout, HEIGHT_PX, colour);
   const peak = Math.max(budget ?? 0, ...stretches.flatMap(({ high }) => high));
-  Object.assign(layout, { showlegend: false, margin: { ...layout.margin, l: 56 } });
+  Object.assign(layout, { showlegend: false, margin: { ...layout.margin, l: 68 } });
   layout.xaxis.anchor = "y2";
   layout.yaxis2 = {
-    domain: [0, 1 - 18 / HEIGHT_PX], range: [0, 1.06 * peak], fixedrange: true, nticks: 5, tickformat: "~s", ticksuffix: "W",
+    domain: [0, 1 - 18 / HEIGHT_PX], range: [0, 1.06 * peak], fixedrange: true, nticks: 5, tickformat: "~s", ticklabelstandoff: 14, ticksuffix: "W",
     gridcolor: colour("rule"), zerolinecolor: colour("edge"),
   };
   if (budget) {

@@ -122,4 +122,4 @@ def test_nodes_that_enrol_later_count_once_and_the_gap_is_told(imported, enrol, 
     imported(SHEET)
     enrol("n1"), enrol("n2")
     assert get("report", until="2026-03-10")["fleet"]["gpus"] == get("report")["fleet"]["gpus"] == 8
-    assert "count as free of faults" in rankwatch("report")
+    assert "days from the last imported event" in rankwatch("report")
