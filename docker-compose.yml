@@ -9,6 +9,8 @@ x-rankwatch: &rankwatch
     REDIS_URL: redis://redis/0
     RANKWATCH_SECRET_KEY: ${RANKWATCH_SECRET_KEY:?Set it in .env, to 50 or more random characters}
     RANKWATCH_URL: ${RANKWATCH_URL:-}
+    RANKWATCH_TRUSTED_PROXIES: ${RANKWATCH_TRUSTED_PROXIES:-}
+    RANKWATCH_SSO_HEADER: ${RANKWATCH_SSO_HEADER:-}
 
 x-after-migrations: &after-migrations
   depends_on:
@@ -20,7 +22,7 @@ services:
     command: [rankwatch, serve, --host, 0.0.0.0, --port, "8000", --workers, "2"]
     ports: ["${RANKWATCH_LISTEN:-127.0.0.1:8000}:8000"]
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/healthz')"]
+      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz')"]
       interval: 5s
       start_period: 60s
     depends_on:
@@ -30,6 +32,10 @@ services:
   worker:
     <<: [*rankwatch, *after-migrations]
     command: [celery, --app, dashboard.celery, worker, --concurrency, "2", --without-gossip, --without-mingle]
+
+  upkeep:  # rollups, the power meter and retention, which triage and alerts must never wait for
+    <<: [*rankwatch, *after-migrations]
+    command: [celery, --app, dashboard.celery, worker, --queues, upkeep, --pool, solo, --without-gossip, --without-mingle]
 
   beat:  # exactly one
     <<: [*rankwatch, *after-migrations]

@@ -1,6 +1,6 @@
 """How long pages take, and what a refresh weighs, on the llama3 demo: `python -m benchmarks.pages`.
 
-Each is timed while the 2,048 nodes report, and again with the simulator held still.
+Each is timed while the 2,048 nodes report, and again with the simulator held still and no rollup due.
 """
 
 import argparse
@@ -12,6 +12,8 @@ import time
 
 import httpx
 import psutil
+
+from tests.rigs import eventually
 
 STANDS_IN_FOR_S = 60  # after which a visitor waits for a new survey of the fleet
 
@@ -65,6 +67,7 @@ def measure(client, simulator):
     busy = [milliseconds(client, path, repeats=3) for path in paths]
     simulator.suspend()
     time.sleep(STANDS_IN_FOR_S + 1)
+    eventually(lambda: "rankwatch_pending_rollups 0" in client.get("/metrics").text, timeout=600, pause_s=5)
     print(f"the overview, for its first visitor in a minute: {milliseconds(client, '/', repeats=1):.0f} ms")
     print(f"{'':56}{'busy, ms':>10}{'idle, ms':>10}{'refresh KB':>12}")
     for path, took in zip(paths, busy, strict=True):

@@ -6,11 +6,18 @@ import threading
 from celery import Celery, beat
 from celery.worker import state
 
+from dashboard.background import in_background
+
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
 
 app = Celery("rankwatch")
 app.config_from_object("django.conf:settings", namespace="CELERY")
 app.autodiscover_tasks()
+
+
+@app.task
+def run_apart(task: str) -> None:
+    in_background(task, app.tasks[task].run)
 
 
 _embedded: list[threading.Thread] = []

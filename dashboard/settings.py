@@ -2,11 +2,13 @@
 
 from datetime import timedelta
 from importlib.resources import files
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Any
 
 import django_stubs_ext
 import environ
+from django.core.exceptions import ImproperlyConfigured
 
 from collectors.batch import MAX_BYTES
 from dashboard import data_folder
@@ -32,6 +34,10 @@ _SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 KUBERNETES_URL: str = env.str("RANKWATCH_KUBERNETES_URL", "https://kubernetes.default.svc").rstrip("/")
 KUBERNETES_TOKEN_FILE = Path(env.str("RANKWATCH_KUBERNETES_TOKEN_FILE", f"{_SERVICE_ACCOUNT}/token"))
 KUBERNETES_CA_FILE = Path(env.str("RANKWATCH_KUBERNETES_CA_FILE", f"{_SERVICE_ACCOUNT}/ca.crt"))
+TRUSTED_PROXIES = env.list("RANKWATCH_TRUSTED_PROXIES", cast=lambda text: ip_network(text.strip()), default=[])
+SSO_HEADER: str = env.str("RANKWATCH_SSO_HEADER", "")
+if SSO_HEADER and not TRUSTED_PROXIES:
+    raise ImproperlyConfigured("RANKWATCH_SSO_HEADER needs RANKWATCH_TRUSTED_PROXIES, or anybody could send it.")
 
 # Django
 
@@ -39,7 +45,15 @@ DEBUG = env.bool("RANKWATCH_DEBUG", False)
 SECRET_KEY = env.str("RANKWATCH_SECRET_KEY", "") or data_folder.secret_key()
 ALLOWED_HOSTS = env.list("RANKWATCH_ALLOWED_HOSTS", default=["*"])
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = PUBLIC_URL.startswith("https:")
+SECURE_HSTS_SECONDS = 180 * 86400 * SECURE_SSL_REDIRECT
+SECURE_SSL_HOST = PUBLIC_URL.partition("://")[2]
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")  # a client that lies in it only exposes itself
+SECURE_REDIRECT_EXEMPT = [r"^(api/|healthz$|readyz$|metrics$)"]  # agents and probes follow no redirect
+SILENCED_SYSTEM_CHECKS = [
+    "security.W005",
+    "security.W021",
+]  # HSTS for subdomains, and preloading, are the site's affair
 # Cookies ignore the port, so a demo beside a real server needs names of its own.
 SESSION_COOKIE_NAME = "rankwatch_demo_session" if SIMULATED else "rankwatch_session"
 DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BYTES
@@ -79,6 +93,7 @@ MIDDLEWARE = [
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "dashboard.access.single_sign_on.believe_the_proxy",
     "dashboard.access.middleware.SignInRequired",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
@@ -156,16 +171,23 @@ CELERY_TASK_PUBLISH_RETRY = False
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # intervals need no state on disk
-CELERY_BEAT_SCHEDULE = {
-    task: {"task": task, "schedule": seconds, "options": {"expires": 5 * seconds}}
-    for task, seconds in {
-        "dashboard.incidents.tasks.sweep": 2,
-        "dashboard.progress.tasks.sweep": 2,
-        "dashboard.alerts.tasks.sweep": 2,
-        "dashboard.drains.tasks.sweep": 2,
-        "dashboard.incidents.tasks.notice_silence": 5,
-        "dashboard.power.tasks.read_meter": FOLD_INTERVAL.total_seconds(),
-        "dashboard.telemetry.tasks.roll_up": 30,
-        "dashboard.ingest.tasks.expire": 600,
-    }.items()
+_URGENT = {
+    "dashboard.incidents.tasks.sweep": 2,
+    "dashboard.progress.tasks.sweep": 2,
+    "dashboard.alerts.tasks.sweep": 2,
+    "dashboard.drains.tasks.sweep": 2,
+    "dashboard.incidents.tasks.notice_silence": 5,
 }
+_UPKEEP = {
+    "dashboard.power.tasks.read_meter": FOLD_INTERVAL.total_seconds(),
+    "dashboard.telemetry.tasks.roll_up": 30,
+    "dashboard.ingest.tasks.expire": 600,
+}
+# Upkeep never takes a worker from triage: it has a queue of its own, or in the embedded server a thread.
+CELERY_TASK_ROUTES = {task: {"queue": "upkeep"} for task in _UPKEEP}
+CELERY_BEAT_SCHEDULE: dict[str, dict[str, Any]] = {
+    task: {"task": task, "schedule": seconds, "options": {"expires": 5 * seconds}}
+    for task, seconds in (_URGENT | _UPKEEP).items()
+}
+for _task in () if REDIS_URL else _UPKEEP:
+    CELERY_BEAT_SCHEDULE[_task] |= {"task": "dashboard.celery.run_apart", "args": [_task]}

@@ -106,3 +106,14 @@ class Token(models.Model):
         except IntegrityError:
             raise NameTaken(f"There is already a {token}. Revoke it, or choose another name.") from None
         return secret
+
+
+class SignInAttempt(models.Model):
+    """One that has not succeeded. It is in the database so that every web process counts the same."""
+
+    username = models.CharField(max_length=150)
+    address = models.CharField(max_length=64)
+    time = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return f"attempt from {self.address}"

@@ -3,6 +3,10 @@
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+import msgspec
+from django.db.models import TextField
+from django.db.models.functions import Cast
+
 from dashboard.fleet.latest import Latest
 from dashboard.fleet.models import Gpu, NodeState
 
@@ -47,15 +51,14 @@ class Model(NamedTuple):
 
 
 def take_stock() -> list[Model]:
+    as_text = NodeState.objects.values_list(Cast("latest", TextField()), flat=True)  # msgspec reads it far faster
     settings = {
-        uuid: tuple(latest[_SETTINGS])
-        for devices in NodeState.objects.values_list("latest", flat=True)
-        for uuid, latest in devices.items()
+        uuid: tuple(latest[_SETTINGS]) for text in as_text for uuid, latest in msgspec.json.decode(text).items()
     }
     alike: dict[tuple[Any, ...], list[Listed]] = defaultdict(list)
     rows = Gpu.objects.exclude(node=None).order_by()
     for row in rows.values_list("uuid", "node__name", "pci", "model", "memory_mib", "driver", "vbios", "mig"):
-        alike[row[3:] + settings.get(row[0], (None, None))].append(Listed(*row[:3]))
+        alike[row[3:] + settings.get(row[0], (None, None))].append(Listed._make(row[:3]))
     models: dict[str, dict[tuple[Any, ...], list[Listed]]] = defaultdict(lambda: defaultdict(list))
     for (model, memory, driver, vbios, mig, *read), gpus in alike.items():
         limit_w, links = read or (None, None)

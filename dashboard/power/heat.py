@@ -5,6 +5,8 @@ from datetime import datetime
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
+from django.core.cache import cache
+
 from dashboard.fleet.snapshot import Snapshot
 from dashboard.incidents.models import Kind
 from dashboard.jobs.models import Pace
@@ -13,6 +15,7 @@ from dashboard.power.read import temperature_by_hour
 from dashboard.reports.faults import on_record
 
 HOT_ABOVE_C = 4  # the median rack
+_KEPT_S = 300
 _FEWEST_HOURS = 12  # of a job, for its usual pace to mean anything
 
 
@@ -40,7 +43,13 @@ def racks(fleet: Snapshot) -> list[Rack]:
 
 
 def by_hour_of_day(window: Window) -> dict[str, Any] | None:
-    """For static/chart-hours.js, in UTC."""
+    """For static/chart-hours.js, in UTC. Weeks of whole hours hardly change from one refresh to the next."""
+    return cache.get_or_set(
+        f"hours:{window.since.timestamp()}:{window.until.timestamp()}", lambda: _by_hour(window), _KEPT_S
+    )
+
+
+def _by_hour(window: Window) -> dict[str, Any] | None:
     temperatures, speeds = temperature_by_hour(*window), _speed_by_hour(window)
     if len(temperatures) < _FEWEST_HOURS:
         return None

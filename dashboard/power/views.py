@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils import timezone
 
-from dashboard.clock import milliseconds, moment
+from dashboard.clock import floor, milliseconds, moment
 from dashboard.fleet.snapshot import snapshot
 from dashboard.incidents.models import Incident, JobFailure
 from dashboard.jobs.models import Job
@@ -20,6 +20,7 @@ from dashboard.power.limits import breaches
 from dashboard.power.read import Draw, draw, energy_by_job, settled
 from dashboard.reports.period import Period, chosen
 from dashboard.rules.models import site_rules
+from dashboard.telemetry.table import HOUR_MS
 from triage.power import BUCKET_S, Swing
 
 _RANGES = ["1h", "6h", "24h", "7d", "30d", "90d"]
@@ -67,7 +68,9 @@ def _facts(window: Window) -> dict[str, Any]:
         "jobs": [(jobs[job_id], energies[job_id]) for job_id in most],
         "racks": racks[:_ROWS],
         "rack_count": len(racks),
-        "hours": heat.by_hour_of_day(Window(min(window.since, window.until - _BY_HOUR_OVER), window.until)),
+        "hours": heat.by_hour_of_day(
+            Window(*(floor(time, HOUR_MS) for time in (min(window.since, window.until - _BY_HOUR_OVER), window.until)))
+        ),
     }
 
 

@@ -62,12 +62,13 @@ class Account(NamedTuple):
     @classmethod
     def of(cls, parts: Iterable[Segment]) -> "Account":
         hours: dict[Phase, float] = defaultdict(float)
-        is_estimate = False
-        for part in parts:
-            spent = (part.end - part.start) * max(part.gpus, 1) / HOUR_S
-            hours[part.phase] += spent * part.loss
-            hours[Phase.PRODUCTIVE] += spent * (1 - part.loss)
-            is_estimate |= part.is_estimate
+        productive, is_estimate = 0.0, False
+        for phase, start, end, gpus, _, loss, is_a_guess in parts:
+            spent = (end - start) * (gpus or 1) / HOUR_S
+            hours[phase] += spent * loss
+            productive += spent * (1 - loss)
+            is_estimate |= is_a_guess
+        hours[Phase.PRODUCTIVE] += productive
         return cls(Counter(hours), is_estimate)
 
     @property

@@ -21,6 +21,7 @@ REPORTS = [
     "/silences/",
     "/channels/",
     "/rules/",
+    "/status/",
 ]
 RANGE = "document.getElementById('plot').layout.xaxis.range"
 

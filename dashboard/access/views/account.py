@@ -1,19 +1,33 @@
 from django.contrib.auth import login
 from django.contrib.auth import views as auth
 from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.messages.views import SuccessMessageMixin
+from django.core.exceptions import NON_FIELD_ERRORS
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse_lazy
 
+from dashboard.access.attempts import WINDOW, SignInForm
 from dashboard.access.forms import FirstAdminForm
 from dashboard.access.links import is_valid_setup_key
 from dashboard.access.models import Role, User
 
-sign_in = auth.LoginView.as_view(
-    template_name="access/sign_in.html", extra_context={"has_users": lambda: User.objects.exists()}
-)
+
+class SignIn(auth.LoginView):
+    form_class = SignInForm
+    template_name = "access/sign_in.html"
+    extra_context = {"has_users": lambda: User.objects.exists()}
+
+    def form_invalid(self, form: AuthenticationForm) -> HttpResponse:
+        response = super().form_invalid(form)
+        if form.has_error(NON_FIELD_ERRORS, "limited"):
+            response.status_code, response["Retry-After"] = 429, WINDOW.seconds
+        return response
+
+
+sign_in = SignIn.as_view()
 sign_out = login_not_required(auth.LogoutView.as_view())
 set_password = auth.PasswordResetConfirmView.as_view(
     template_name="access/set_password.html", post_reset_login=True, success_url=reverse_lazy("overview")

@@ -12,7 +12,7 @@ from tests.dashboard.batches import FakeNode, ago, xid
 from tests.dashboard.pages.reading import REFRESH, text
 
 LISTS = ["/", "/nodes/", "/events/", "/incidents/"]
-PUBLIC = {"healthz", "sign-in", "sign-out", "setup", "set-password"}
+PUBLIC = {"healthz", "readyz", "metrics", "sign-in", "sign-out", "setup", "set-password"}
 MARKUP = "<img/src=x>"
 
 

@@ -1,0 +1,1 @@
+"""How rankwatch itself is doing."""

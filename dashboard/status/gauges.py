@@ -1,0 +1,81 @@
+"""Our own lag, queues and failures. The queues are tables, so any process gives the same figures."""
+
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.db.models import Count, Max, Min, Q, QuerySet
+
+from dashboard.alerts.models import Channel, Delivery
+from dashboard.events.models import Event
+from dashboard.fleet.models import NodeState
+from dashboard.incidents.models import JobTriageRequest, TriageRequest, Vigil
+from dashboard.power.models import PendingTraces
+from dashboard.telemetry.models import PendingRollup
+from dashboard.telemetry.rollups import SETTLED_AFTER
+
+
+class Gauge(NamedTuple):
+    name: str  # in Prometheus, after `rankwatch_`
+    meaning: str
+    value: float | None  # None: it has never happened
+    worrying_above: float | None = None
+    advice: str = ""
+
+    @property
+    def is_worrying(self) -> bool:
+        return self.worrying_above is not None and (self.value or 0) > self.worrying_above
+
+
+def gauges(now: datetime) -> list[Gauge]:
+    def age_s(time: datetime | None, otherwise: float | None = 0) -> float | None:
+        return max((now - time).total_seconds(), 0) if time else otherwise
+
+    is_silent = Q(stopped=False, heard_at__lt=now - settings.SILENT_AFTER)
+    nodes = NodeState.objects.aggregate(all=Count("pk"), unheard=Count("pk", filter=is_silent), last=Max("heard_at"))
+    triage = sum(model.objects.count() for model in (TriageRequest, JobTriageRequest))
+    _, untriaged_at = _queue(Event.objects.filter(triaged=False), "received_at")
+    alerts, alert_at = _queue(
+        Delivery.objects.filter(state=Delivery.State.PENDING, channel__enabled=True), "created_at"
+    )
+    rollups, rollup_at = _queue(PendingRollup.objects.filter(hour__lte=now - SETTLED_AFTER), "hour")
+    failed = Delivery.objects.filter(state=Delivery.State.FAILED, tried_at__gt=now - timedelta(days=1)).count()
+    failing = Channel.objects.filter(enabled=True).exclude(last_error="").count()
+    swept_at = Vigil.objects.values_list("checked_at", flat=True).first()
+    workers, upkeep, channels = (
+        "See that Redis, beat and a worker run, or add workers.",
+        "See that a worker takes the upkeep queue.",
+        "Each channel's page has the error.",
+    )
+    return [
+        Gauge("nodes", "Nodes that have enrolled", nodes["all"]),
+        Gauge("silent_nodes", "Nodes that should report and do not", nodes["unheard"], 0, "The Nodes page lists them."),
+        Gauge("last_batch_age_seconds", "Time since any node's batch", age_s(nodes["last"], None)),
+        Gauge("sweep_age_seconds", "Time since a worker did what beat asked", age_s(swept_at, None), 30, workers),
+        Gauge("triage_lag_seconds", "Age of the oldest line that waits for triage", age_s(untriaged_at), 30, workers),
+        Gauge("triage_requests", "Passes of triage that are due or planned", triage),
+        Gauge("pending_deliveries", "Alerts in the outbox", alerts),
+        Gauge("delivery_lag_seconds", "Age of the oldest of them", age_s(alert_at), 60, channels),
+        Gauge("failed_deliveries", "Alerts given up in the last day", failed, 0, channels),
+        Gauge("failing_channels", "Channels to which nothing gets through", failing, 0, channels),
+        Gauge("pending_rollups", "Hours of nodes that are due to be rolled up", rollups),
+        Gauge(
+            "rollup_lag_seconds",
+            "How long the oldest has been due",
+            age_s(rollup_at and rollup_at + SETTLED_AFTER),
+            3600,
+            upkeep,
+        ),
+        Gauge(
+            "pending_power_commits",
+            "Commits that the power meter has yet to add",
+            PendingTraces.objects.count(),
+            5000,
+            upkeep,
+        ),
+    ]
+
+
+def _queue(rows: QuerySet[Any], since: str) -> tuple[int, datetime | None]:
+    found = rows.aggregate(length=Count("pk"), oldest=Min(since))
+    return found["length"], found["oldest"]

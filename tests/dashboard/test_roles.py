@@ -1,0 +1,55 @@
+"""Every route, with no login and with each role. One that is new fails here until it is given its least role."""
+
+import re
+
+from django.test import Client
+from django.urls import get_resolver, reverse
+
+from dashboard.access.models import PEOPLES_ROLES, Role
+from dashboard.api import api
+
+API = {
+    "agent": r"POST ingest|POST enrol|GET agent.pyz",
+    "scheduler": r"POST scheduler.*",
+    "job": r"GET advice/.*",
+    "admin": r"\w+ (channels|deliveries).*|PUT rules|POST rules/rehearse",
+    "operator": r"(POST|PUT|DELETE) (incidents|silences|drains|breaker).*",
+    "viewer": r"GET (incidents|nodes|events|jobs|silences|drains|breaker|rules|audit|report|power).*",
+}
+PAGES = {
+    "admin": "users change-user tokens revoke-token channels new-channel channel edit-channel test-channel "
+    "delete-channel retry-delivery rules allow-enrolling",
+    "operator": "upload incident-step correct-incident incidents-step drain-node drain-step reset-breaker end-silence "
+    "import-faults",
+    "viewer": "overview nodes node gpu gpu-at inventory add-nodes incidents incident jobs job events timeline "
+    "reliability dossier power search silences drains audit status change-password",
+}
+TO_POST = {"silences": "operator", "add-nodes": "admin"}
+OPEN = {"healthz", "readyz", "metrics", "sign-in", "sign-out", "setup", "set-password"}
+
+
+def test_every_route_of_the_api(client_with):
+    clients = {role: client_with(role) for role in Role}
+    for path, operations in api.get_openapi_schema()["paths"].items():
+        for method in map(str.upper, operations):
+            route, url = f"{method} {path.removeprefix('/api/v1/')}", re.sub(r"\{\w+\}", "1", path)
+            [least] = [Role(role) for role, pattern in API.items() if re.fullmatch(pattern, route)]
+            assert Client().generic(method, url).status_code == 401, route
+            for role, client in clients.items():
+                status = client.generic(method, url, "{}", "application/json").status_code
+                assert (status < 500, status not in (401, 403)) == (True, role.grants(least)), (route, role, status)
+
+
+def test_every_page(signed_in):
+    clients, routes = {role: signed_in(role) for role in PEOPLES_ROLES}, get_resolver().reverse_dict
+    least = {name: role for role, names in PAGES.items() for name in names.split()}
+    assert least.keys() == {name for name in routes if isinstance(name, str)} - OPEN
+    for name in least:
+        path = reverse(name, kwargs=dict.fromkeys(routes[name][0][0][1], 999))
+        for role, client in clients.items():
+            for response, needed in (
+                (client.get(path), least[name]),
+                (client.post(path, {"x": 1}), TO_POST.get(name, least[name])),
+            ):
+                if (status := response.status_code) != 405:
+                    assert (status < 500, status != 403) == (True, role.grants(Role(needed))), (path, role, status)

@@ -1,0 +1,48 @@
+from django.db import OperationalError, connection
+from prometheus_client.parser import text_string_to_metric_families
+
+from dashboard.celery import app
+from tests.dashboard.batches import run_triage, xid
+from tests.dashboard.pages.reading import text
+
+
+def scraped(client):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    return {sample.name: sample.value for family in families for sample in family.samples}
+
+
+def test_a_line_that_waits_for_triage_shows_as_lag(clock, node, viewer, client_with):
+    prometheus = client_with("viewer")
+    node.post(node.batch(logs=[xid(79)]))
+    clock.advance(45)
+    assert scraped(prometheus)["rankwatch_triage_lag_seconds"] == 45
+    assert "1 thing to look at" in text(viewer.get("/status/"))
+    run_triage()
+    assert scraped(prometheus)["rankwatch_triage_lag_seconds"] == 0
+    assert "rankwatch keeps up" in text(viewer.get("/status/"))
+
+
+def test_metrics_need_a_viewer(client, client_with, viewer):
+    statuses = [
+        one.get("/metrics").status_code for one in (client, client_with("agent"), client_with("viewer"), viewer)
+    ]
+    assert statuses == [401, 403, 200, 200]
+
+
+def test_it_is_alive_but_not_ready_without_its_database(db, client):
+    def refuse(*_):
+        raise OperationalError
+
+    assert client.get("/readyz").status_code == 200
+    with connection.execute_wrapper(refuse):
+        assert (client.get("/healthz").status_code, client.get("/readyz").status_code) == (200, 503)
+
+
+def test_upkeep_never_shares_a_queue_with_triage():
+    def queue(task):
+        return app.amqp.router.route({}, f"dashboard.{task}")["queue"].name
+
+    assert {queue(task) for task in ("incidents.tasks.node", "alerts.tasks.sweep")} == {"celery"}
+    assert {queue(task) for task in ("telemetry.tasks.roll_up", "ingest.tasks.expire", "power.tasks.read_meter")} == {
+        "upkeep"
+    }
