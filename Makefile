@@ -22,10 +22,11 @@ demo: .venv/installed
 test: .venv/installed-test
 	$(PYTEST) -m "not rig"
 
-# The tests on rigs mostly wait, so a third worker fits.
+# The tests on rigs mostly wait, so a third worker fits. The storm runs once, where several workers race. The demo is
+# always on SQLite.
 test-all: test .venv/installed-torch
-	$(PYTEST) -n 3 -m rig
-	$(BIN)/python -m tests.services $(PYTEST) tests/dashboard tests/e2e -m "not embedded"
+	$(PYTEST) -n 3 -m rig -k 'not test_200_nodes_at_once'
+	$(BIN)/python -m tests.services $(PYTEST) tests/e2e tests/dashboard --ignore tests/dashboard/demo -m "not embedded"
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .

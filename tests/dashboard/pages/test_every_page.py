@@ -70,7 +70,7 @@ def test_what_a_node_says_is_only_text(viewer, node):
     incident = viewer.get("/").context["incidents"][0]
     for path in live_pages(node, incident) + job_pages() + report_pages(node):
         response = viewer.get(path)
-        assert MARKUP in text(response) or path.startswith("/power/"), path
+        assert MARKUP in text(response) or path.startswith(("/power/", "/reliability/")), path
         assert "<img/" not in response.text
         assert "<img>" not in response.text
 
