@@ -74,4 +74,6 @@ def _sources() -> tuple[list[datetime], datetime | None]:
     watched = (
         Node.objects.aggregate(at=Min("enrolled_at"))["at"] or Attempt.objects.aggregate(at=Min("started_at"))["at"]
     )
-    return [time for time in imports.values() if time], watched
+    # A fault in a node's first batch is a little older than its enrolment.
+    first = Incident.objects.filter(backfilled=False, uploaded=False).aggregate(at=Min("started_at"))["at"]
+    return [time for time in imports.values() if time], watched and min(watched, first or watched)

@@ -111,6 +111,7 @@ def test_a_page_that_is_no_longer_live_says_so(page, server, complaints):
     complaints[:] = [one for one in complaints if not re.search("401|DISCONNECTED|htmx:", one)]
 
 
+@pytest.mark.embedded
 def test_every_page_draws_within_the_policy_and_shows_markup_as_text(page, server):
     markup = "<a/href='/x'>job</a>"
     report_fault(server, jobs=[{"id": markup, "started_at": time.time() - 600, "ranks": [0]}])
@@ -143,6 +144,7 @@ def test_every_page_draws_within_the_policy_and_shows_markup_as_text(page, serve
     page.wait_for_url("/nodes/node-017/")
 
 
+@pytest.mark.embedded
 def test_from_the_jobs_to_the_rank_that_stopped(page, server):
     ranks = [{"rank": rank, "state": "running", "steady": True, "idle_s": 40, "waiting": True} for rank in range(4)]
     ranks[2] |= {"state": "stopped", "waiting": False}

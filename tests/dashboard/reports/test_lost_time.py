@@ -7,7 +7,7 @@ import pytest
 
 from dashboard.incidents.models import Incident
 from tests.dashboard.acting.conftest import fall_off
-from tests.dashboard.batches import ago, run_triage
+from tests.dashboard.batches import FakeNode, ago, run_triage
 from tests.dashboard.jobs.training import Training
 from tests.dashboard.pages.reading import data, text
 
@@ -139,3 +139,8 @@ def test_an_empty_report_and_a_bad_window_say_so(rankwatch, viewer):
     assert "before until" in rankwatch("report", "--since", "2026-02-01", "--until", "2026-01-01", status=2)
     assert viewer.get("/api/v1/report?since=2026-02-01&until=2026-01-01").status_code == 422
     assert "before until" in text(viewer.get("/reliability/?since=2026-02-01&until=2026-01-01"), status=400)
+
+
+def test_a_fault_in_the_very_first_batch_is_on_record(client_with, get):
+    fall_off(FakeNode(client_with("agent")), time=ago(5))
+    assert get("report")["fleet"]["faults"] == 1
