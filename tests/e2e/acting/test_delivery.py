@@ -71,6 +71,7 @@ def test_200_nodes_at_once_trip_the_breaker_and_send_one_digest(server, receiver
     eventually(lambda: "digest.opened" in receiver.types, 180)
     assert sorted(receiver.types) == ["alarm.opened", "digest.opened", *["incident.opened"] * 5]
     assert receiver.requests[-1].json["data"]["count"] == 195
+    eventually(lambda: not server.get("drains", state="draining"))  # a sweep carries them out, in its own time
     assert [len(server.get("drains", state=state, limit=200)) for state in ("drained", "proposed")] == [10, 190]
     assert server.get("breaker")["tripped_at"]
 
