@@ -6,13 +6,14 @@ PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 ONLY_ON_SQLITE := demo jobs/test_hangs.py jobs/test_slowdowns.py test_cases_live.py
 ADDRESS := $(if $(HOST),--host $(HOST)) $(if $(PORT),--port $(PORT))
 
-.PHONY: help run demo test test-all lint constraints
+.PHONY: help run demo test test-all bench lint constraints
 
 help:
 	@echo "make run       the server, with an agent for this machine (HOST=... PORT=...)"
 	@echo "make demo      the server, on a simulated cluster"
 	@echo "make test      the tests that need nothing installed"
 	@echo "make test-all  also those that need a browser, PyTorch or a scheduler, and the server's again on PostgreSQL and Redis"
+	@echo "make bench     a simulated fleet against the server, Prometheus and VictoriaMetrics (FLAGS=--help)"
 	@echo "make lint      ruff, mypy and the import rules"
 
 run: .venv/installed
@@ -29,6 +30,9 @@ test-all: test .venv/installed-torch
 	$(PYTEST) -n 3 -m rig -k 'not test_200_nodes_at_once'
 	$(BIN)/python -m tests.services $(PYTEST) tests/e2e tests/dashboard -m "not embedded" \
 	  $(addprefix --ignore=tests/dashboard/,$(ONLY_ON_SQLITE))
+
+bench: .venv/installed-test
+	$(BIN)/python -m tests.services $(BIN)/python -m benchmarks.scale $(FLAGS)
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .

@@ -8,6 +8,8 @@ x-rankwatch: &rankwatch
     DATABASE_URL: postgres://rankwatch:${POSTGRES_PASSWORD:?Set it in .env, in letters and digits}@postgres/rankwatch
     REDIS_URL: redis://redis/0
     RANKWATCH_SECRET_KEY: ${RANKWATCH_SECRET_KEY:?Set it in .env, to 50 or more random characters}
+    RANKWATCH_WEB_PROCESSES: ${RANKWATCH_WEB_PROCESSES:-2}
+    RANKWATCH_BATCH_SECONDS: ${RANKWATCH_BATCH_SECONDS:-10}
     RANKWATCH_URL: ${RANKWATCH_URL:-}
     RANKWATCH_TRUSTED_PROXIES: ${RANKWATCH_TRUSTED_PROXIES:-}
     RANKWATCH_SSO_HEADER: ${RANKWATCH_SSO_HEADER:-}
@@ -19,7 +21,7 @@ x-after-migrations: &after-migrations
 services:
   web:
     <<: *rankwatch
-    command: [rankwatch, serve, --host, 0.0.0.0, --port, "8000", --workers, "2"]
+    command: [rankwatch, serve, --host, 0.0.0.0, --port, "8000"]
     ports: ["${RANKWATCH_LISTEN:-127.0.0.1:8000}:8000"]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz')"]

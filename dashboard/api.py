@@ -13,12 +13,11 @@ from dashboard import converters  # noqa: F401
 from dashboard.access.bearer import needs
 from dashboard.access.models import Role
 from dashboard.ingest import schema
+from dashboard.ingest.accept import BUSY, RETRY_AFTER_S
 from dashboard.ingest.commit import Busy
 from triage.site import BadRules
 
 logger = logging.getLogger(__name__)
-
-RETRY_AFTER_S = 5
 
 
 class Api(NinjaAPI):
@@ -79,6 +78,6 @@ def bad_rules(request: HttpRequest, error: Any) -> HttpResponse:
 @api.exception_handler(OperationalError)
 def busy(request: HttpRequest, error: Any) -> HttpResponse:
     logger.warning("The database is busy or out of reach: %r", error)
-    response = api.create_response(request, {"detail": "The database is busy. Try again shortly."}, status=503)
+    response = api.create_response(request, {"detail": BUSY}, status=503)
     response["Retry-After"] = str(RETRY_AFTER_S)
     return response

@@ -9,6 +9,7 @@ from celery.worker import state
 from dashboard.background import in_background
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")  # they would load every page into each worker
 
 app = Celery("rankwatch")
 app.config_from_object("django.conf:settings", namespace="CELERY")

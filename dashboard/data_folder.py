@@ -8,6 +8,8 @@ from pathlib import Path
 
 import platformdirs
 
+DATABASE = "rankwatch.sqlite3"
+
 
 def location() -> Path:
     return Path(os.environ.get("RANKWATCH_DATA") or platformdirs.user_data_dir("rankwatch")).expanduser().absolute()

@@ -82,6 +82,7 @@ INSTALLED_APPS = [
     "dashboard.progress",
     "dashboard.rules",
     "dashboard.silences",
+    "dashboard.status",
     "dashboard.telemetry",
 ]
 MIDDLEWARE = [
@@ -124,7 +125,7 @@ WHITENOISE_USE_FINDERS = True  # no collectstatic step
 _database: dict[str, Any] = (
     env.db("DATABASE_URL")
     if env.str("DATABASE_URL", "")
-    else {"ENGINE": "django.db.backends.sqlite3", "NAME": data_folder.create() / "rankwatch.sqlite3"}
+    else {"ENGINE": "django.db.backends.sqlite3", "NAME": data_folder.create() / data_folder.DATABASE}
 )
 _SQLITE_OPTIONS = {
     "transaction_mode": "IMMEDIATE",  # a deferred one that reads and then writes fails whatever the timeout
@@ -179,6 +180,7 @@ _URGENT = {
     "dashboard.incidents.tasks.notice_silence": 5,
 }
 _UPKEEP = {
+    "dashboard.incidents.tasks.look_over": 2,
     "dashboard.power.tasks.read_meter": FOLD_INTERVAL.total_seconds(),
     "dashboard.telemetry.tasks.roll_up": 30,
     "dashboard.ingest.tasks.expire": 600,

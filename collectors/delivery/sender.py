@@ -43,6 +43,7 @@ class Sender(threading.Thread):
         self._boot_id = boot_id
         self._refused = refused
         self._finishing = threading.Event()
+        self._telemetry_resumes_at = 0.0
         self._complaints: dict[str, float] = {}  # when each reason for the present outage was last logged
 
     def finish(self, patience_s: float) -> None:
@@ -65,7 +66,7 @@ class Sender(threading.Thread):
                 self._finishing.wait(0 if last_round else asked_s + random.uniform(backoff_s / 2, backoff_s))
                 backoff_s = min(2 * backoff_s, LONGEST_BACKOFF_S)
             else:
-                if not last_round:
+                if not self._finishing.is_set():
                     self._spool.filled.wait()
             if last_round:
                 return
@@ -74,6 +75,11 @@ class Sender(threading.Thread):
         entry = self._spool.next()
         if entry is None:
             return False
+        pause_s = self._telemetry_resumes_at - uptime()
+        if entry.parcel.kind == Kind.TELEMETRY and pause_s > 0 and not self._finishing.is_set():
+            self._spool.filled.wait(pause_s)  # or until there is something that may be a fault
+            self._spool.filled.clear()
+            return True
         reply = self._post(entry.parcel)
         if reply.status == 401 and self._credentials.reject():
             reply = self._post(entry.parcel)
@@ -102,6 +108,8 @@ class Sender(threading.Thread):
             log.info("The server takes batches again")
         for hear in self.hear_replies:
             hear(reply.fields)
+        if isinstance(pause_s := reply.fields.get("pause_s"), int | float):
+            self._telemetry_resumes_at = uptime() + min(pause_s, LONGEST_INTERVAL_S)
         asked = reply.fields.get("interval_s")
         if isinstance(asked, int | float) and asked > 0 and asked != self.interval_s:
             self.interval_s = min(max(asked, SHORTEST_INTERVAL_S), LONGEST_INTERVAL_S)

@@ -14,7 +14,7 @@ from collectors.source import Cursors, Status
 log = logging.getLogger(__name__)
 
 MEMORY_BYTES = 8 * 2**20
-SENDING_ORDER = ([Kind.LOGS], [Kind.FAREWELL], [Kind.HEALTH, Kind.TELEMETRY])
+SENDING_ORDER = ([Kind.LOGS], [Kind.FAREWELL], [Kind.HEALTH], [Kind.TELEMETRY])
 
 
 class Entry(NamedTuple):

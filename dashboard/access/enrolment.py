@@ -1,5 +1,7 @@
 """An agent trades the token that all nodes share for one of its own."""
 
+from collections.abc import Sequence
+
 from django.db import IntegrityError, transaction
 from ninja.errors import HttpError
 
@@ -24,8 +26,15 @@ def enrol(bearer: Token, node: str, secret: str) -> None:
 
 def check_may_send(token: Token, node: str) -> None:
     _check_binding(token, node)
-    if token.role == Role.AGENT and not token.node_name and Token.objects.active().filter(node_name=node).exists():
+    if token.role == Role.AGENT and may_send([(token.node_name, node)]) != [True]:
         raise HttpError(403, _already_enrolled(node))
+
+
+def may_send(claims: Sequence[tuple[str, str]]) -> list[bool]:
+    """Each is the node that an agent token is bound to, if any, and the node that it speaks for."""
+    by_shared = {node for own, node in claims if not own}
+    enrolled = set(Token.objects.active().filter(node_name__in=by_shared).values_list("node_name", flat=True))
+    return [own == node if own else node not in enrolled for own, node in claims]
 
 
 def _check_binding(token: Token, node: str) -> None:

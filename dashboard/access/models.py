@@ -90,9 +90,7 @@ class Token(models.Model):
 
     @classmethod
     def find(cls, secret: str) -> "Token | None":
-        """Every batch asks this, and building the query would cost several times as much as running it."""
-        query = "SELECT id, name, role, node_name FROM access_token WHERE sha256 = %s AND revoked_at IS NULL"
-        return next(iter(cls.objects.raw(query, [cls.hash(secret)])), None)
+        return cls.objects.active().filter(sha256=cls.hash(secret)).first()
 
     @classmethod
     def issue(cls, name: str, role: Role) -> str:

@@ -46,10 +46,8 @@ def demo(scenario: str, host: str, port: int) -> None:
             [sys.executable, "-m", "dashboard.demo.live", server.url, scenario, repr(history_end)],
             {"RANKWATCH_TOKEN": Token.issue("simulator", Role.AGENT)},
         )
-        click.echo(
-            f"The simulated cluster is ready, and Ctrl-C stops it. Sign in at\n\n  {server.url}{create_admin()}\n"
-        )
-        server.serve(beside=simulator)
+        link = f"{server.url}{create_admin()}"
+        server.serve(f"The simulated cluster is ready, and Ctrl-C stops it. Sign in at\n\n  {link}\n", beside=simulator)
 
 
 @contextmanager
@@ -58,13 +56,12 @@ def _own_installation(of_the_scenario: dict[str, str]) -> Iterator[None]:
         del os.environ[name]
     for stop in (signal.SIGTERM, signal.SIGHUP):  # until the server handles them
         signal.signal(stop, lambda *_: sys.exit())
-    owner, folder = os.getpid(), tempfile.mkdtemp(prefix="rankwatch-demo-")
+    folder = tempfile.mkdtemp(prefix="rankwatch-demo-")
     os.environ.update(_SETTINGS | of_the_scenario, RANKWATCH_DATA=folder)
     try:
         yield
     finally:
-        if os.getpid() == owner:  # a forked web worker leaves through here too
-            shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _load_history(scenario: str, end: float) -> None:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import BinaryIO
 
 import click
 
+from dashboard import data_folder
 from dashboard.cli.database import open_database
 
 
@@ -49,6 +51,23 @@ def faults(file: BinaryIO, fleet_size: int | None, zone: str, day_first: bool | 
 
     with _sheet(file) as content:
         click.echo(import_faults(content, file.name, "the command line", fleet_size, zone, day_first).in_words)
+
+
+@imports.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def embedded(folder: Path) -> None:
+    """Copy all the data of a stopped embedded server into a new PostgreSQL database, the one in DATABASE_URL.
+
+    FOLDER is that server's $RANKWATCH_DATA, and is left as it is. Users, tokens and enrolled agents keep working.
+    """
+    open_database()
+    from dashboard.moving import CannotMove, move_in
+
+    try:
+        move_in(folder / data_folder.DATABASE, lambda table, rows: click.echo(f"{rows:>12,} {table}", err=True))
+    except CannotMove as error:
+        raise click.ClickException(f"{error} Nothing was imported.") from None
+    click.echo("All of it is copied. Start the server.")
 
 
 @contextmanager

@@ -17,7 +17,13 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535))
 @click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this certificate chain (PEM).")
 @click.option("--tls-key", type=_FILE, help="The certificate's private key.")
-@click.option("--workers", default=1, type=click.IntRange(1), help="Web processes. More than one needs REDIS_URL.")
+@click.option(
+    "--workers",
+    default=1,
+    type=click.IntRange(1),
+    envvar="RANKWATCH_WEB_PROCESSES",
+    help="Web processes. More than one needs REDIS_URL.",
+)
 @click.option("--with-agent", is_flag=True, help="Also run an agent for this machine.")
 def serve(host: str, port: int, tls_cert: Path | None, tls_key: Path | None, workers: int, with_agent: bool) -> None:
     """Run the server. Its data lives in $RANKWATCH_DATA, unless DATABASE_URL says otherwise."""
@@ -36,10 +42,10 @@ def serve(host: str, port: int, tls_cert: Path | None, tls_key: Path | None, wor
     server = Server(host, port, workers, (tls_cert, tls_key) if tls_cert and tls_key else None)
     url = settings.PUBLIC_URL or server.url
     data_folder.note_server_url(url)
-    click.echo(f"rankwatch is at {url}")
+    greeting = f"rankwatch is at {url}"
     if path := setup_path():
-        click.echo(f"Create the admin with this one-time link: {url}{path}")
-    server.serve(beside=_local_agent(server.url) if with_agent else None)
+        greeting += f"\nCreate the admin with this one-time link: {url}{path}"
+    server.serve(greeting, beside=_local_agent(server.url) if with_agent else None)
 
 
 def _local_agent(url: str) -> Companion:

@@ -7,6 +7,7 @@ enrolment and their hourly readings, which would be millions of batches, are wri
 import gc
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from django.db import connection, transaction
 from django.db.models import Q
@@ -132,7 +133,7 @@ def _write(node_id: int, readings: hourly.Readings, end: float) -> Floats:
     )
     latest = {device: [end, *map(last.get, SIGNALS)] for device, last in readings.last.items()}
     NodeState.objects.filter(node=node_id).update(
-        heard_at=moment(end), read_at=moment(end), stopped=False, latest=latest
+        heard_at=moment(end), read_at=moment(end), stopped=False, latest_data=msgspec.msgpack.encode(latest)
     )
     return readings.heat
 

@@ -24,7 +24,7 @@ class Event(models.Model):
     trusted = models.BooleanField(default=True)
     shared = models.BooleanField(default=False, help_text="From a file that other nodes write to as well")
     boot_id = models.CharField(max_length=64, blank=True)
-    key = models.BigIntegerField(null=True, help_text="Of its boot and sequence number, to drop a replay")
+    key = models.BigIntegerField(null=True, help_text="Of its node, boot and sequence number, to drop a replay")
     received_at = models.DateTimeField()
     gpu = models.ForeignKey(Gpu, models.SET_NULL, null=True, db_constraint=False, related_name="events")
     job = models.ForeignKey(Job, models.SET_NULL, null=True, db_constraint=False, db_index=False, related_name="events")
@@ -47,7 +47,7 @@ class Event(models.Model):
             models.Index(fields=["node", "time"]),
             models.Index(fields=["job", "time"]),
             models.Index(fields=["kind", "time"]),
-            models.Index(fields=["node", "key"]),
+            models.Index(fields=["key"]),
             models.Index(fields=["node", "id"], condition=models.Q(triaged=False), name="untriaged_events"),
         ]
 

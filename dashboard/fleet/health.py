@@ -6,12 +6,11 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from django.conf import settings
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from collectors.signals import HOST
 from dashboard.drains.models import OUT_OF_SERVICE, Drain
-from dashboard.fleet.latest import Latest
+from dashboard.fleet.latest import Latest, fresh_since
 from dashboard.fleet.models import Downtime, Gpu, Node
 from dashboard.incidents.models import Incident, NodeFault
 from triage.lifecycle import Severity
@@ -103,8 +102,8 @@ def _blame() -> dict[int, list[_Blame]]:
 
 
 def _assess(node: Node, rows: list[list[Any]], blame: list[_Blame], now: datetime) -> NodeHealth:
-    latest = {device: Latest(*values) for device, values in node.state.latest.items()}
-    heard, stale_before = node.state.is_heard(now), (now - settings.SILENT_AFTER).timestamp()
+    latest = node.state.latest
+    heard, stale_before = node.state.is_heard(now), fresh_since(now)
     gpus = []
     for uuid, pci, number, model in rows:
         reading = latest.get(uuid)

@@ -3,11 +3,7 @@
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-import msgspec
-from django.db.models import TextField
-from django.db.models.functions import Cast
-
-from dashboard.fleet.latest import Latest
+from dashboard.fleet.latest import Latest, unpack
 from dashboard.fleet.models import Gpu, NodeState
 
 TRAITS = {
@@ -51,17 +47,14 @@ class Model(NamedTuple):
 
 
 def take_stock() -> list[Model]:
-    as_text = NodeState.objects.values_list(Cast("latest", TextField()), flat=True)  # msgspec reads it far faster
-    settings = {
-        uuid: tuple(latest[_SETTINGS]) for text in as_text for uuid, latest in msgspec.json.decode(text).items()
-    }
+    packed = NodeState.objects.values_list("latest_data", flat=True)
+    settings = {uuid: latest[_SETTINGS] for data in packed for uuid, latest in unpack(data).items()}
     alike: dict[tuple[Any, ...], list[Listed]] = defaultdict(list)
     rows = Gpu.objects.exclude(node=None).order_by()
     for row in rows.values_list("uuid", "node__name", "pci", "model", "memory_mib", "driver", "vbios", "mig"):
         alike[row[3:] + settings.get(row[0], (None, None))].append(Listed._make(row[:3]))
     models: dict[str, dict[tuple[Any, ...], list[Listed]]] = defaultdict(lambda: defaultdict(list))
-    for (model, memory, driver, vbios, mig, *read), gpus in alike.items():
-        limit_w, links = read or (None, None)
+    for (model, memory, driver, vbios, mig, limit_w, links), gpus in alike.items():
         models[model][memory, links and int(links).bit_count(), limit_w, driver, vbios, mig] += gpus
     return sorted((_model(name, kinds) for name, kinds in models.items()), key=lambda model: -model.gpus)
 

@@ -3,6 +3,8 @@ from datetime import datetime
 from django.conf import settings
 from django.db import models
 
+from dashboard.fleet.latest import Latest, unpack
+
 
 class Node(models.Model):
     """What a node says about itself. It changes rarely; what each batch changes is in NodeState."""
@@ -61,12 +63,16 @@ class NodeState(models.Model):
     jobs_digest = models.BigIntegerField(default=0)
 
     read_at = models.DateTimeField(null=True, help_text="Of its newest reading")
-    latest = models.JSONField(default=dict, help_text="By device: a fleet.latest.Latest")
+    latest_data = models.BinaryField(default=b"", help_text="By device: a fleet.latest.Latest, in MessagePack")
     layout_digest = models.BigIntegerField(default=0)
     watched_digest = models.BigIntegerField(default=0)
 
     def __str__(self) -> str:
         return f"state of node {self.node_id}"
+
+    @property
+    def latest(self) -> dict[str, Latest]:
+        return unpack(self.latest_data)
 
     def is_heard(self, now: datetime) -> bool:
         return not self.stopped and now - self.heard_at <= settings.SILENT_AFTER

@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
+from django.conf import settings
 from django.core.cache import cache
 from django.db.models import Max
 from django.utils import timezone
@@ -19,7 +20,7 @@ from dashboard.jobs.models import Allocation, Attempt
 
 _SHARED_FOR_S, _LONGEST_REST_S, _STANDS_IN_FOR_S = 2, 10, 60
 _SURVEYED_AT_ONCE = 256  # nodes
-_REST_PER_SURVEY = 10  # times what it took, so that watching a large fleet leaves the process to ingest
+_REST_PER_SURVEY = 25  # times what it took, so that watching a large fleet leaves the process to ingest
 _surveying = threading.Lock()
 LETTERS = {Health.HEALTHY: "h", Health.UNKNOWN: "u", Health.DEGRADED: "d", Health.DRAINED: "r", Health.FAULTY: "f"}
 ENOUGH_METERED = 0.9  # of the nodes, for the power of whole nodes to stand for all
@@ -65,26 +66,30 @@ class Snapshot(NamedTuple):
     read_at: datetime | None
 
 
+_last: list[Snapshot] = []  # the cache only says what it is good for, since it would copy it for each reader
+
+
 def snapshot() -> Snapshot:
     """Any change to an incident makes a new one. While a large fleet is watched, the last stands in for a moment."""
-    key = f"fleet:{Change.objects.aggregate(last=Max('pk'))['last']}:{Node.objects.count()}"
-    found: Snapshot | None = cache.get(key)
-    if found is None and (found := cache.get("fleet")):
-        in_background("survey", partial(_survey, key))
-    return found or _survey(key)
+    version = Change.objects.aggregate(last=Max("pk"))["last"], Node.objects.count()
+    if cache.get("fleet") != version:
+        if cache.get("fleet-stands-in"):
+            in_background("survey", partial(_survey, version))
+        else:
+            _survey(version)
+    return _last[0]
 
 
-def _survey(key: str) -> Snapshot:
+def _survey(version: tuple[int | None, int]) -> None:
     with _surveying:
-        found: Snapshot | None = cache.get(key)
-        if found is None:
+        if cache.get("fleet") != version:
             started = time.monotonic()
-            found = _take(timezone.now())
-            rest_s = min(_REST_PER_SURVEY * (time.monotonic() - started), _LONGEST_REST_S)
-            cache.set(key, found, max(rest_s, _SHARED_FOR_S))
-            if len(found.nodes) > _SURVEYED_AT_ONCE:
-                cache.set("fleet", found, _STANDS_IN_FOR_S)
-    return found
+            _last[:] = [_take(timezone.now())]
+            longest_s = max(_LONGEST_REST_S, settings.BATCH_INTERVAL.total_seconds())
+            cache.set(
+                "fleet", version, max(min(_REST_PER_SURVEY * (time.monotonic() - started), longest_s), _SHARED_FOR_S)
+            )
+            cache.set("fleet-stands-in", len(_last[0].nodes) > _SURVEYED_AT_ONCE, _STANDS_IN_FOR_S)
 
 
 def _take(now: datetime) -> Snapshot:

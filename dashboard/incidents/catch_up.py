@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 
+from dashboard.incidents.job_lines import read_job_lines
 from dashboard.incidents.job_triage import triage_job
 from dashboard.incidents.models import JobTriageRequest, TriageRequest
 from dashboard.incidents.node_triage import triage_node
@@ -14,6 +15,8 @@ def triage_everything(now: datetime, node_ids: Iterable[int] | None = None) -> N
     for node_id in set(TriageRequest.objects.values_list("node", flat=True) if node_ids is None else node_ids):
         while triage_node(node_id, now).same_node:
             pass
+    while read_job_lines(now).is_cut_short:
+        pass
     for attempt_id, report_ids in due_attempts(now).items():
         watch_attempt(attempt_id, report_ids, now)
     for job_id in set(JobTriageRequest.objects.values_list("job", flat=True)):

@@ -11,11 +11,12 @@ from collectors.signals import HOST, PORT_PREFIX
 from dashboard.clock import milliseconds, moment
 from dashboard.events.stream import notable
 from dashboard.fleet.names import device_names
+from dashboard.incidents.keepsakes import AROUND
 from dashboard.incidents.models import Incident
 from dashboard.pages import charts
 from triage.vocabulary import Cause
 
-_CLOSE, _WIDE = timedelta(minutes=15), timedelta(hours=12)
+_WIDE = timedelta(hours=12)
 _MARGIN = timedelta(minutes=1)
 _TELLING_PANELS = {
     Cause.GPU_MEMORY: [charts.UNCORRECTED, charts.CORRECTED],
@@ -47,12 +48,12 @@ def timeline(incidents: Sequence[Incident], lanes: str) -> dict[str, Any] | None
 
 
 def around(incident: Incident) -> dict[str, Any] | None:
-    """The culprit against its siblings: in detail while the raw readings last, and from the rollups after."""
+    """The culprit against its siblings: in detail, or from the rollups where there are no raw readings."""
     if not (node := incident.nodes.first()):
         return None
     now, start = timezone.now(), incident.started_at
     panels = [*_TELLING_PANELS.get(Cause(incident.cause), []), charts.POWER, charts.TEMPERATURE]
-    for reach, raw in ((_CLOSE, True), (_CLOSE, False), (_WIDE, False)):
+    for reach, raw in ((AROUND, True), (AROUND, False), (_WIDE, False)):
         window = charts.Window(start - reach, max(start, min(start + reach, now)))
         loaded = charts.load(node.pk, window, panels, raw)
         if any(len(series.times) > 2 for device in loaded.values() for series in device.values()):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 import msgspec
 from django.db.models import Q, QuerySet
@@ -11,8 +11,6 @@ from dashboard.clock import seconds
 from dashboard.events.models import Event
 from dashboard.fleet.models import Node
 from dashboard.fleet.slots import Slots
-from dashboard.incidents.models import JobFailure
-from dashboard.jobs.milestones import note_milestones
 from triage.correlate import BURST_S, excuse_unused_links
 from triage.fault import REPORTING_LAG_S
 from triage.lines import recognise
@@ -37,55 +35,50 @@ def observation_of(event: Event, node: Node, site: SiteRules) -> Observation | N
     )
 
 
-class Evidence:
-    """A node's untriaged events, with the earlier ones that they may give a meaning to."""
+def file_events(read: Iterable[tuple[int, Observation, int | None, int | None]], all_ids: Iterable[int]) -> None:
+    """Mark events as triaged. Each that was `read` has its GPU and incident. A storm's lines share one UPDATE."""
+    alike, unrecognised = defaultdict(list), set(all_ids)
+    for event_id, seen, gpu_id, incident_id in read:
+        alike[seen.meaning, seen.pci, gpu_id, incident_id].append(event_id)
+        unrecognised.discard(event_id)
+    for (meaning, pci, gpu_id, incident_id), ids in alike.items():
+        Event.objects.filter(pk__in=ids).update(
+            triaged=True,
+            kind=meaning.kind,
+            code=meaning.code,
+            title=meaning.title,
+            role=meaning.role,
+            pci=pci,
+            gpu=gpu_id,
+            incident=incident_id,
+        )
+    Event.objects.filter(pk__in=unrecognised).update(triaged=True)
 
-    def __init__(self, node: Node, slots: Slots, site: SiteRules) -> None:
+
+def untriaged(node_id: int) -> QuerySet[Event]:
+    return Event.objects.filter(node=node_id, triaged=False).exclude(source="job").order_by("id")
+
+
+class Evidence:
+    """A node's untriaged events, but for its jobs' lines, with the earlier ones that they may give a meaning to."""
+
+    def __init__(self, node: Node, slots: Slots, site: SiteRules, most: int) -> None:
         self._node, self._slots, self._site = node, slots, site
         self._all = node.events.select_related("gpu")
-        self._new = list(self._all.filter(triaged=False).order_by("id")[:EVENTS_A_PASS])
-        self._of_jobs = self._read(event for event in self._new if event.source == "job")
-        read = self._read(event for event in self._new if event.source != "job")
+        self._new = list(untriaged(node.pk).select_related("gpu")[:most])
+        self.is_cut_short = len(self._new) == most
+        read = self._read(self._new)
         read += self._read(self._loose_around([event for event, seen in read if seen.is_cause]))
         self._events = [event for event, _ in read]
         self.observations = self._excuse_links([seen for _, seen in read])
 
-    @property
-    def is_cut_short(self) -> bool:
-        return len(self._new) == EVENTS_A_PASS
-
-    @property
-    def job_news(self) -> set[tuple[int, datetime]]:
-        """Each job that is in trouble, or may be out of it, with when its lines begin and end."""
-        troubled = {event.job_id for event, seen in self._of_jobs if seen.meaning.role is not Role.NOISE}
-        times = defaultdict(list)
-        for event in self._new:
-            if event.job_id and event.source == "job":
-                times[event.job_id].append(event.time)
-        if calm := times.keys() - troubled:
-            troubled |= set(JobFailure.objects.filter(job__in=calm, ended_at=None).values_list("job", flat=True))
-        return {(job, end(times[job])) for job in times.keys() & troubled if job for end in (min, max)}
-
     def file(self, incident_ids: Sequence[int | None]) -> None:
-        """Mark all as triaged, given the incident of each observation. A storm's lines share one UPDATE."""
-        alike = defaultdict(list)
-        of_jobs = [(event, seen, event.incident_id) for event, seen in self._of_jobs]
-        for event, seen, incident_id in (*zip(self._events, self.observations, incident_ids, strict=True), *of_jobs):
-            gpu = self._slots.gpu(seen.gpu)
-            alike[seen.meaning, seen.pci, gpu.pk if gpu else event.gpu_id, incident_id].append(event.pk)
-        for (meaning, pci, gpu_id, incident_id), ids in alike.items():
-            self._node.events.filter(pk__in=ids).update(
-                triaged=True,
-                kind=meaning.kind,
-                code=meaning.code,
-                title=meaning.title,
-                role=meaning.role,
-                pci=pci,
-                gpu=gpu_id,
-                incident=incident_id,
-            )
-        note_milestones(self._of_jobs)
-        self._node.events.filter(triaged=False, pk__in=[event.pk for event in self._new]).update(triaged=True)
+        """Given the incident of each observation."""
+        read = [
+            (event.pk, seen, gpu.pk if (gpu := self._slots.gpu(seen.gpu)) else event.gpu_id, incident_id)
+            for event, seen, incident_id in zip(self._events, self.observations, incident_ids, strict=True)
+        ]
+        file_events(read, [event.pk for event in self._new])
 
     def _read(self, events: Iterable[Event]) -> list[tuple[Event, Observation]]:
         read = ((event, observation_of(event, self._node, self._site)) for event in events)

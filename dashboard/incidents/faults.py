@@ -7,7 +7,6 @@ import msgspec
 from django.db.models import Q
 
 from dashboard.clock import moment
-from dashboard.fleet.latest import Latest
 from dashboard.fleet.models import Node
 from dashboard.fleet.slots import Slots
 from dashboard.incidents.models import Incident, NodeFault
@@ -60,7 +59,7 @@ def _may_concern(new: Sequence[Observation]) -> Q:
 
 
 def _history(node: Node, slots: Slots) -> NodeHistory:
-    times = {device: Latest(*values).time for device, values in node.state.latest.items()}
+    times = {device: reading.time for device, reading in node.state.latest.items()}
     starts = node.boots.values_list("started_at", flat=True)
     return NodeHistory(
         heard_at=node.state.heard_at.timestamp(),

@@ -55,6 +55,7 @@ class Incident(models.Model):
     uploaded = models.BooleanField(default=False, help_text="A verdict on files, which tell nothing of how it ended")
     imported = models.BooleanField(default=False, help_text="A row of the site's own record")
     planned = models.BooleanField(default=False, help_text="It began in a silence, and has not outlasted it")
+    readings_kept = models.BooleanField(default=False, help_text="Those around its start have been saved from ageing")
     merged_into = models.ForeignKey("self", models.PROTECT, null=True, related_name="absorbed")
 
     started_at = models.DateTimeField(db_index=True)
@@ -223,6 +224,7 @@ class TriageRequest(models.Model):
 
     node = models.ForeignKey(Node, models.CASCADE, related_name="triage_requests")
     due_at = models.DateTimeField(db_index=True)
+    is_urgent = models.BooleanField(default=True, help_text="Not where readings are only new to us, and show no change")
     readings_from = models.DateTimeField(null=True)
     readings_until = models.DateTimeField(null=True, help_text="Empty: up to the newest")
 

@@ -9,7 +9,7 @@ from django.db.models import Q
 
 from dashboard.fleet.models import Node
 from dashboard.fleet.slots import Slots
-from dashboard.incidents.evidence import Evidence
+from dashboard.incidents.evidence import EVENTS_A_PASS, Evidence
 from dashboard.incidents.faults import update_faults
 from dashboard.incidents.findings import load_stretch, record_findings
 from dashboard.incidents.models import RECHECK, JobFailure, JobTriageRequest, NodeFault, TriageRequest
@@ -25,7 +25,7 @@ class Sequel(NamedTuple):
     jobs: Collection[int] = ()
 
 
-def triage_node(node_id: int, now: datetime) -> Sequel:
+def triage_node(node_id: int, now: datetime, most_events: int = EVENTS_A_PASS) -> Sequel:
     if not (requests := list(TriageRequest.objects.filter(node=node_id))):
         return Sequel()
     # Blocks are opened before the transaction, which on SQLite holds up ingest.
@@ -37,10 +37,10 @@ def triage_node(node_id: int, now: datetime) -> Sequel:
             return Sequel()
         undecided = stretch is not None and record_findings(node, stretch, site, now)
         slots = Slots(node)
-        evidence = Evidence(node, slots, site)
+        evidence = Evidence(node, slots, site, most_events)
         homes = update_faults(node, slots, escalated(node, evidence.observations, site), now)
         evidence.file([home.incident_id if home else None for home in homes])
-        news = evidence.job_news | _failures_near({home for home in homes if home})
+        news = _failures_near({home for home in homes if home})
         JobTriageRequest.objects.bulk_create(JobTriageRequest(job_id=job, about=time, due_at=now) for job, time in news)
 
         more = evidence.is_cut_short or (stretch is not None and stretch.is_cut_short)

@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 
 import msgspec
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from dashboard.alerts.telling import tell
 from dashboard.fleet.models import Gpu, Node
@@ -15,6 +16,7 @@ from dashboard.incidents.models import Change, Incident, JobFailure, Kind, NodeF
 from dashboard.incidents.planned import in_silence, outlasts, silence_around, with_orders
 from dashboard.incidents.turn import take_turn
 from dashboard.jobs.models import Allocation
+from dashboard.status.poison import Poisoned, narrowing, set_aside
 from triage.correction import Correction, corrected
 from triage.explain import explain
 from triage.impact import on_shared_part, shared_part, with_jobs, with_slowdown
@@ -108,10 +110,18 @@ def merge(incidents: Iterable[Incident], now: datetime) -> Incident:
 
 def review_due(now: datetime) -> None:
     for pk in Incident.objects.filter(review_at__lte=now).values_list("pk", flat=True):
-        with transaction.atomic():
-            take_turn()
-            if incident := Incident.objects.filter(pk=pk, review_at__lte=now).first():
-                revise(incident, now)
+        due = Incident.objects.filter(pk=pk, review_at__lte=now)
+        try:
+            narrowing(partial(_review, due, now))
+        except Poisoned as poisoned:
+            set_aside(f"the review of incident {pk}", due, poisoned, review_at=None)
+
+
+@transaction.atomic
+def _review(due: QuerySet[Incident], now: datetime, most: int) -> None:
+    take_turn()
+    for incident in due[:most]:
+        revise(incident, now)
 
 
 def _verdict(faults: Sequence[NodeFault], failures: Sequence[JobFailure]) -> tuple[Verdict, bool]:

@@ -1,4 +1,5 @@
 import logging
+import time
 from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
@@ -8,22 +9,32 @@ from django.utils import timezone
 from kombu.exceptions import OperationalError
 
 from dashboard.celery import app
+from dashboard.events.models import Event
+from dashboard.fleet.models import Node
+from dashboard.incidents.evidence import EVENTS_A_PASS, untriaged
+from dashboard.incidents.job_lines import read_job_lines, unread_job_lines
 from dashboard.incidents.job_triage import triage_job
 from dashboard.incidents.models import JobTriageRequest, TriageRequest
-from dashboard.incidents.node_triage import triage_node
+from dashboard.incidents.node_triage import Sequel, triage_node
 from dashboard.incidents.revise import review_due
 from dashboard.incidents.unheard import notice_silent_nodes
+from dashboard.jobs.models import Job
+from dashboard.status.poison import Poisoned, narrowing, set_aside
 
 logger = logging.getLogger(__name__)
 
 _LEASE = timedelta(seconds=20)  # after which work that a dead worker took is handed out again
+_LOOKS_OVER_FOR_S, _NODES_LOOKED_OVER = 5, 1_000
+_SET_ASIDE = {"triaged": True, "title": "Set aside: triage failed on it"}
 
 
-def ring(node_ids: Iterable[int] = (), job_ids: Iterable[int] = ()) -> None:
+def ring(node_ids: Iterable[int] = (), job_ids: Iterable[int] = (), job_lines: bool = False) -> None:
     """Ask for triage at once. The work is already committed, so if the broker is down it waits for the sweep."""
     try:
         for node_id in node_ids:
             node.delay(node_id)
+        if job_lines:
+            lines_of_jobs.delay()
         for job_id in job_ids:
             job.delay(job_id)
     except OperationalError as error:
@@ -32,18 +43,60 @@ def ring(node_ids: Iterable[int] = (), job_ids: Iterable[int] = ()) -> None:
 
 @app.task
 def node(node_id: int) -> None:
-    sequel = triage_node(node_id, timezone.now())
+    try:
+        sequel = narrowing(lambda most: triage_node(node_id, timezone.now(), most), EVENTS_A_PASS)
+    except Poisoned as poisoned:
+        sequel = _cure(Node.objects.get(pk=node_id), poisoned)
     ring([node_id] * sequel.same_node, sequel.jobs)
+
+
+def _cure(sick: Node, poisoned: Poisoned) -> Sequel:
+    """A pass that takes no line tells whether the next line is at fault. If not, the readings or a stored fault are."""
+    suspect = _pinned(untriaged(sick.pk))
+    try:
+        narrowing(lambda _: triage_node(sick.pk, timezone.now(), 0))
+    except Poisoned as without_lines:
+        requests = sick.triage_requests.all()
+        if not (of_readings := requests.exclude(readings_from=None)).exists():
+            set_aside(f"the triage of {sick}, until its next news", requests, without_lines)
+            return Sequel()
+        set_aside(f"the triage of some readings of {sick}", of_readings, without_lines, readings_from=None)
+    else:
+        set_aside(f"a line of {sick}", suspect, poisoned, **_SET_ASIDE)
+    return Sequel(same_node=True)
+
+
+@app.task
+def lines_of_jobs() -> None:
+    suspect = _pinned(unread_job_lines())
+    try:
+        read = narrowing(lambda most: read_job_lines(timezone.now(), most), EVENTS_A_PASS)
+    except Poisoned as poisoned:
+        set_aside("a line of a job", suspect, poisoned, **_SET_ASIDE)
+        ring(job_lines=True)
+    else:
+        # Judging a large job takes seconds, so it waits for the rest of the lines or for the sweep.
+        ring(job_ids=() if read.is_cut_short else read.jobs, job_lines=read.is_cut_short)
+
+
+def _pinned(queue: QuerySet[Event]) -> QuerySet[Event]:
+    """Its first line as of now, so that two workers do not set aside the next one as well."""
+    return queue.filter(pk=queue.values_list("pk", flat=True).first() or 0)
 
 
 @app.task
 def job(job_id: int) -> None:
-    triage_job(job_id, timezone.now())
+    try:
+        narrowing(lambda _: triage_job(job_id, timezone.now()))
+    except Poisoned as poisoned:
+        sick = Job.objects.get(pk=job_id)
+        set_aside(f"the triage of job {sick.scheduler_id}, until its next news", sick.triage_requests.all(), poisoned)
 
 
 @app.task
 def sweep() -> None:
-    ring(_lease(TriageRequest.objects.all(), "node"), _lease(JobTriageRequest.objects.all(), "job"))
+    nodes, jobs = TriageRequest.objects.filter(is_urgent=True), JobTriageRequest.objects.all()
+    ring(_lease(nodes, "node"), _lease(jobs, "job"), unread_job_lines().exists())
     review_due(timezone.now())
 
 
@@ -53,6 +106,17 @@ def _lease(requests: QuerySet[Any], subject: str) -> set[int]:
     if ids := set(due.values_list(subject, flat=True)):
         due.filter(**{f"{subject}__in": ids}).update(due_at=now + _LEASE)
     return ids
+
+
+@app.task
+def look_over() -> None:
+    """Readings that are only new to us, as a whole fleet's are on its first day, are upkeep: no fault waits."""
+    waiting = TriageRequest.objects.filter(is_urgent=False).order_by("due_at").values_list("node", flat=True)
+    deadline = time.monotonic() + _LOOKS_OVER_FOR_S
+    for node_id in dict.fromkeys(waiting[:_NODES_LOOKED_OVER]):
+        node.run(node_id)
+        if time.monotonic() > deadline:
+            return
 
 
 @app.task

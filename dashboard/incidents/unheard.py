@@ -19,7 +19,7 @@ def notice_silent_nodes(now: datetime) -> list[int]:
         and expected.count() >= _TOO_MANY_TO_LOSE
     )
     vigil, _ = Vigil.objects.get_or_create(pk=1, defaults={"since": now, "checked_at": now})
-    if deaf or now - vigil.checked_at > _LONGEST_BLINK:
+    if deaf or now - vigil.checked_at > min(_LONGEST_BLINK, settings.SILENT_AFTER / 2):
         vigil.since = now
     vigil.checked_at = now
     vigil.save()

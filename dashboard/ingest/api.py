@@ -1,7 +1,5 @@
-from collections.abc import Sequence
 from typing import Annotated
 
-from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
 from django.db import DataError
 from django.http import HttpRequest, HttpResponse
@@ -14,13 +12,10 @@ from collectors.batch import CONTENT_TYPE, MAX_BYTES
 from dashboard.access import enrolment
 from dashboard.access.bearer import TokenWith, bearer_token, needs
 from dashboard.access.models import Role
-from dashboard.drains.returning import CHECK_SOURCE, check_wanted, record_check
-from dashboard.incidents.tasks import ring
 from dashboard.inflate import TooLarge, inflate
+from dashboard.ingest.accept import Reply, accept
 from dashboard.ingest.commit import SharedCommit
-from dashboard.ingest.decode import Arrival, decode
-from dashboard.ingest.store import store
-from dashboard.jobs.claims import settle
+from dashboard.ingest.decode import decode
 
 router = Router(tags=["agents"], auth=TokenWith(Role.AGENT))
 
@@ -30,6 +25,7 @@ class Accepted(Schema):
     interval_s: float = Field(description="How often to send readings")
     claims: dict[str, bool] = Field({}, description="For each file that the batch claims, whether this node reads it")
     check: str | None = Field(None, description="Run the site's check, and tell the result under this id")
+    pause_s: float = Field(0, description="How long to wait before sending more old readings. Log lines need not wait")
 
 
 class Enrolment(Schema):
@@ -37,13 +33,7 @@ class Enrolment(Schema):
     token: Annotated[str, Field(pattern=r"^[!-~]{32,200}$", description="A secret of the agent's own making")]
 
 
-def _store_and_ring(arrivals: Sequence[Arrival]) -> list[bool]:
-    stored = store(arrivals)
-    ring(stored.to_triage)
-    return stored.duplicates
-
-
-_commits = SharedCommit(_store_and_ring)
+_commits = SharedCommit(accept)
 _BODY = {
     "application/json": {"schema": {"$ref": "#/components/schemas/Batch"}},
     CONTENT_TYPE: {"schema": {"type": "string", "format": "binary"}},
@@ -56,23 +46,18 @@ _BODY = {
     exclude_defaults=True,
     openapi_extra={"requestBody": {"required": True, "content": _BODY}},
 )
-def ingest(request: HttpRequest) -> Accepted:
+def ingest(request: HttpRequest) -> Reply:
     """Store one node's batch. 200 means committed. Send it again after 401, 403 or 5xx; never after another 4xx."""
     try:
         arrival = decode(_body(request), timezone.now())
         enrolment.check_may_send(bearer_token(request), arrival.batch.node)
-        duplicate = _commits.submit(arrival)
+        return _commits.submit(arrival)
     except RequestDataTooBig:
         raise HttpError(413, f"body: more than {MAX_BYTES:,} bytes. Send smaller batches.") from None
     except TooLarge as error:
         raise HttpError(413, f"{error}. Send smaller batches.") from None
     except (ValueError, OverflowError, DataError) as error:
         raise HttpError(422, str(error)) from None
-    claims = settle(arrival.batch.node, arrival.batch.claims, arrival.received_at)
-    if arrival.batch.check:
-        record_check(arrival.batch.node, arrival.batch.check, arrival.received_at)
-    check = check_wanted(arrival.batch.node) if CHECK_SOURCE in (arrival.batch.sources or {}) else None
-    return Accepted(duplicate=duplicate, interval_s=settings.BATCH_INTERVAL.total_seconds(), claims=claims, check=check)
 
 
 @router.post("enrol")

@@ -1,68 +1,71 @@
 """Lets waiting requests share one commit, since a commit costs far more than a batch."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from typing import Generic, TypeVar
 
-from django.db import InterfaceError, OperationalError
-
-from dashboard.ingest.decode import Arrival
+from dashboard.outages import OUTAGES
 
 PATIENCE_S = 5
-GATHER_S = 0.04  # how long a commit waits for company, while the last one had some
-_Waiting = tuple[Arrival, Future[bool]]
+LARGEST_GROUP = 128  # that is worth waiting for
+_LULL_S, _MOST_LULLS = 0.04, 15
+Item, Result = TypeVar("Item"), TypeVar("Result")
 
 
 class Busy(Exception):
     pass
 
 
-class SharedCommit:
-    """Whichever request's turn it is stores all that have queued meanwhile. A quiet server waits for nobody."""
+class _Group(Generic[Item, Result]):
+    def __init__(self) -> None:
+        self.items: list[Item] = []
+        self.outcomes: list[Result | Exception] = []
+        self.is_due, self.is_done = threading.Event(), threading.Event()
 
-    def __init__(self, store: Callable[[Sequence[Arrival]], list[bool]]) -> None:
+
+class SharedCommit(Generic[Item, Result]):
+    """The first request of a group stores all that join it before its turn. A quiet server waits for nobody."""
+
+    def __init__(self, store: Callable[[Sequence[Item]], Sequence[Result]]) -> None:
         self._store = store
-        self._queue: deque[_Waiting] = deque()
-        self._changed = threading.Condition()
-        self._committing = self._is_crowded = False
+        self._joining, self._committing = threading.Lock(), threading.Lock()
+        self._open: _Group[Item, Result] = _Group()
+        self._is_crowded = False
 
-    def submit(self, arrival: Arrival) -> bool:
-        """Return once it is committed, saying whether it was a repeat."""
-        outcome: Future[bool] = Future()
-        with self._changed:
-            self._queue.append(waiting := (arrival, outcome))
-            if not self._changed.wait_for(lambda: outcome.done() or not self._committing, PATIENCE_S):
-                # Should it be in the commit that is stuck, and that succeed, the sender's retry is a no-op.
-                if outcome.cancel():
-                    self._queue.remove(waiting)
-                raise Busy
-            if outcome.done():
-                return outcome.result()
-            self._committing = True
-            if self._is_crowded:
-                self._changed.wait(GATHER_S)
-            group = [one for one in self._queue if one[1].set_running_or_notify_cancel()]
-            self._queue.clear()
-            self._is_crowded = len(group) > 1
+    def submit(self, item: Item, can_wait: bool = False) -> Result:
+        """Return once it is committed. While all of its items can wait, and more keep coming, a group stays open."""
+        with self._joining:
+            group, place = self._open, len(self._open.items)
+            group.items.append(item)
+        if place == LARGEST_GROUP - 1 or not can_wait:
+            group.is_due.set()
+        if place == 0:
+            self._lead(group)
+        elif not group.is_done.wait(2 * PATIENCE_S):
+            raise Busy  # should the commit succeed after all, the sender's retry is a no-op
+        if isinstance(outcome := group.outcomes[place], Exception):
+            raise outcome
+        return outcome
+
+    def _lead(self, group: _Group[Item, Result]) -> None:
+        for _ in range(_MOST_LULLS if self._is_crowded else 0):
+            size = len(group.items)
+            if group.is_due.wait(_LULL_S) or len(group.items) == size:
+                break
+        has_turn = self._committing.acquire(timeout=PATIENCE_S)
+        with self._joining:
+            self._open, self._is_crowded = _Group(), len(group.items) > 1
         try:
-            self._commit(group)
+            group.outcomes = self._commit(group.items) if has_turn else [Busy() for _ in group.items]
         finally:
-            with self._changed:
-                self._committing = False
-                self._changed.notify_all()
-        return outcome.result()
+            if has_turn:
+                self._committing.release()
+            group.is_done.set()
 
-    def _commit(self, group: list[_Waiting]) -> None:
+    def _commit(self, items: list[Item]) -> list[Result | Exception]:
         try:
-            duplicates = self._store([arrival for arrival, _ in group])
+            return list(self._store(items))
         except Exception as error:
-            if len(group) > 1 and not isinstance(error, OperationalError | InterfaceError):
-                for one in group:  # so that only the batch at fault is refused
-                    self._commit([one])
-            else:
-                for _, outcome in group:
-                    outcome.set_exception(error)
-        else:
-            for (_, outcome), duplicate in zip(group, duplicates, strict=True):
-                outcome.set_result(duplicate)
+            if len(items) == 1 or isinstance(error, OUTAGES):
+                return [error] * len(items)
+        return [outcome for item in items for outcome in self._commit([item])]  # so that only the one at fault fails

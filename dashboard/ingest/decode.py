@@ -29,6 +29,11 @@ class Arrival:
     table: Table | None
     received_at: datetime
 
+    @property
+    def spooled_s(self) -> float:
+        sent_at, created_at = self.batch.sent_at, self.batch.created_at
+        return max(sent_at - created_at, 0) if sent_at and created_at else 0
+
 
 def decode(body: bytes, received_at: datetime) -> Arrival:
     if body.startswith(packed.MAGIC):
@@ -41,9 +46,14 @@ def decode(body: bytes, received_at: datetime) -> Arrival:
             raise ValueError("block: its times are not between 1970 and 2200")
         if len(table.layout.devices) > MAX_DEVICES:
             raise TooLarge(f"readings: more than {MAX_DEVICES} devices on one node")
-        if np.count_nonzero(np.diff(table.times_ms // HOUR_MS)) >= MAX_HOURS:
+        if len(table.times_ms) > MAX_HOURS and len(np.unique(table.times_ms // HOUR_MS)) > MAX_HOURS:
             raise TooLarge(f"readings: they fall in more than {MAX_HOURS:,} different hours")
     return Arrival(batch, table, received_at)
+
+
+def has_a_block(body: bytes) -> bool:
+    """Our agent sends its log lines in batches that have none."""
+    return len(body) >= packed.HEADER.size and packed.HEADER.unpack_from(body)[-1] > 0
 
 
 def _parse(text: bytes) -> Batch:

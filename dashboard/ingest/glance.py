@@ -1,38 +1,67 @@
 """What ingest takes from a block on its way past: the latest readings, and whether triage should look at it."""
 
-from collections import defaultdict
+from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dashboard.digest import digest
-from dashboard.fleet import latest
-from dashboard.telemetry.table import Table
-from triage.readings import WATCHED_SIGNALS
+from dashboard.fleet.latest import SIGNALS, Latest
+from dashboard.telemetry.layout import FORMS_KEPT, Form
+from dashboard.telemetry.table import Ints, Table
+from triage.readings import WATCHED_SIGNALS, is_alarming
 from triage.readings.conditions import ALARMING_CLOCK_REASONS
 
-_LEAST, _GREATEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+_LEAST = np.iinfo(np.int64).min
 CHANGING = 0
 
 
-def latest_readings(table: Table) -> dict[str, latest.Latest]:
-    rows = table.layout.rows(latest.SIGNALS)
-    rows = rows[table.present[rows].any(axis=1)]
-    last = len(table.times_ms) - 1 - table.present[rows, ::-1].argmax(axis=1)
-    found: dict[str, dict[str, float]] = defaultdict(lambda: {"time": 0})
-    for row, time_ms, value in zip(
-        rows.tolist(), table.times_ms[last].tolist(), table.values[rows, last].tolist(), strict=True
-    ):
-        device, signal, decimals = table.layout[row]
-        found[device] |= {signal: value / 10**decimals, "time": max(found[device]["time"], time_ms / 1000)}
-    return {device: latest.Latest(**values) for device, values in found.items()}
+def latest_readings(table: Table) -> dict[str, Latest]:
+    devices, rows, exists = _grid(table.layout.form)
+    last = len(table.times_ms) - 1 - table.present[rows, ::-1].argmax(axis=2)
+    is_read = table.present[rows, last] & exists
+    times_ms = table.times_ms[last].max(axis=1, where=is_read, initial=-1).tolist()
+    values = (table.values[rows, last] / table.layout.form.divisors[rows]).astype(object)
+    values[~is_read] = None
+    return {
+        table.layout.devices[device]: Latest(time_ms / 1000, *own)
+        for device, time_ms, own in zip(devices, times_ms, values.tolist(), strict=True)
+        if time_ms >= 0
+    }
 
 
 def watched_digest(table: Table) -> int:
     """A fingerprint of the signals that the rules watch, or CHANGING. While it stays the same, triage can sleep."""
-    rows = table.layout.rows(WATCHED_SIGNALS)
-    values, present = table.values[rows], table.present[rows]
-    values[np.searchsorted(rows, table.layout.rows(("clock_reasons",)))] &= ALARMING_CLOCK_REASONS
-    highest = values.max(axis=1, where=present, initial=_LEAST)
-    if (highest > values.min(axis=1, where=present, initial=_GREATEST)).any():
+    rows, masks = _watched(table.layout.form)
+    values, present = table.values[rows] & masks, table.present[rows]
+    highest = values.max(axis=1, where=present, initial=_LEAST, keepdims=True)
+    if ((values != highest) & present).any():
         return CHANGING
     return digest(highest.tobytes()) ^ table.layout.digest
+
+
+def shows_an_alarm(table: Table) -> bool:
+    """In watched signals that stand still."""
+    form = table.layout.form
+    rows = form.rows(WATCHED_SIGNALS)
+    values = table.values[rows].max(axis=1) / form.divisors[rows]
+    alike = set(zip(form.signal_of[rows].tolist(), values.tolist(), strict=True))
+    return any(is_alarming(form.signals[signal][0], value) for signal, value in alike)
+
+
+@lru_cache(maxsize=FORMS_KEPT)
+def _grid(form: Form) -> tuple[list[int], NDArray[np.intp], NDArray[np.bool_]]:
+    """The devices that have any of the signals, and for each of those and each signal, its row if there is one."""
+    devices = np.unique(form.device_of[form.rows(SIGNALS)])
+    rows = np.full((len(devices), len(SIGNALS)), -1)
+    for column, signal in enumerate(SIGNALS):
+        own = form.rows((signal,))
+        rows[np.searchsorted(devices, form.device_of[own]), column] = own
+    return devices.tolist(), rows, rows >= 0
+
+
+@lru_cache(maxsize=FORMS_KEPT)
+def _watched(form: Form) -> tuple[NDArray[np.intp], Ints]:
+    """The rows, and the bits of each that matter."""
+    rows = form.rows(WATCHED_SIGNALS)
+    return rows, np.where(np.isin(rows, form.rows(("clock_reasons",))), int(ALARMING_CLOCK_REASONS), -1)[:, None]

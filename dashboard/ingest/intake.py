@@ -1,10 +1,13 @@
 """Applies one batch to its node's state, and makes the rows to insert."""
 
+from collections import defaultdict
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 import msgspec
 from django.db import models
 
+from dashboard.bulk import Row
 from dashboard.clock import floor, moment
 from dashboard.digest import digest
 from dashboard.fleet import latest
@@ -14,13 +17,13 @@ from dashboard.incidents.unheard import heard_again
 from dashboard.ingest import glance, skew
 from dashboard.ingest.decode import Arrival
 from dashboard.ingest.inventory import describe
-from dashboard.ingest.jobs import record_jobs
-from dashboard.ingest.logs import store_logs
+from dashboard.ingest.jobs import NodeJobs
+from dashboard.ingest.logs import NodeLines
 from dashboard.ingest.models import Receipt
 from dashboard.ingest.schema import Progress
-from dashboard.power.traces import trace_of
+from dashboard.power.traces import Trace, trace_of
 from dashboard.progress.models import Report
-from dashboard.telemetry.models import PendingRollup, RawBlock
+from dashboard.telemetry.models import PendingRollup, RawBlock, StoredLayout
 from dashboard.telemetry.table import HOUR_MS, Table
 from triage.progress.ranks import ENDS
 from triage.readings.edges import MAX_GAP_S
@@ -29,42 +32,50 @@ _DOORBELL_GRACE = timedelta(seconds=1)  # the sweep leaves fresh work to the tas
 _FUTURE = timedelta(minutes=5)
 
 
+@dataclass
+class Haul:
+    """What a group of batches leaves to be written."""
+
+    rows: dict[type[models.Model], list[Row]] = field(default_factory=lambda: defaultdict(list))
+    jobs: list[NodeJobs] = field(default_factory=list)
+    lines: list[NodeLines] = field(default_factory=list)
+    traces: list[Trace] = field(default_factory=list)
+
+
 class Intake:
-    def __init__(self, arrival: Arrival, state: NodeState, batch_key: int) -> None:
-        self.batch, self.now, self.state, self.node, self.batch_key = (
-            arrival.batch,
-            arrival.received_at,
-            state,
-            state.node,
-            batch_key,
-        )
+    def __init__(self, arrival: Arrival, state: NodeState, batch_key: int, haul: Haul) -> None:
+        self.batch, self.now = arrival.batch, arrival.received_at
+        self.state, self.batch_key, self.haul = state, batch_key, haul
         self.shift_s = self._correct_clock()
         self.table = arrival.table.shifted(round(self.shift_s * 1000)) if arrival.table else None
         self.latest = glance.latest_readings(self.table) if self.table else {}
-        self.request = TriageRequest(node=self.node, due_at=self.now + _DOORBELL_GRACE)
-        self.needs_triage = False
-        self.traces = (
-            [trace_of(self.node.pk, self.table, self.latest, state.latest)] if self.table and self.latest else []
-        )
+        self.has_changed = self.is_urgent = False
+        self.unseen: tuple[datetime, datetime] | None = None  # readings that triage has to look at
 
-    def rows(self) -> list[models.Model]:
+    def apply(self) -> None:
+        state = self.state
         self._describe()
-        rows = [*self._blocks(self.table)] if self.table else []
-        rows += map(self._report, self.batch.progress)
-        if self.state.silent:
-            heard_again(self.node, self.now)
-            self.needs_triage = True
-        self.state.heard_at, self.state.silent = max(self.now, self.state.heard_at), False
-        if store_logs(self.node, self.batch, self._time, self.now) or self.needs_triage:
-            rows.append(self.request)
-        return [*rows, Receipt(node=self.node, batch_key=self.batch_key, received_at=self.now)]
+        if self.table:
+            self._note_readings(self.table)
+        for progress in self.batch.progress:
+            self._report(progress)
+        if state.silent:
+            heard_again(state.node, self.now)
+            self.is_urgent = True
+        state.heard_at, state.silent = max(self.now, state.heard_at), False
+        if self.batch.logs:
+            self.haul.lines.append(NodeLines(state.node_id, self.batch, self._time, self.now))
+        if self.is_urgent or self.has_changed or self.unseen:
+            self.haul.rows[TriageRequest].append(request_for(state.node_id, self.now, self.is_urgent, self.unseen))
+        self._add(Receipt, batch_key=self.batch_key, received_at=self.now)
 
-    def _report(self, progress: Progress) -> Report:
+    def _add(self, model: type[models.Model], **row: object) -> None:
+        self.haul.rows[model].append(row | {"node_id": self.state.node_id})
+
+    def _report(self, progress: Progress) -> None:
         time = self._created_at() if self.batch.created_at else self.now
         has_ends = any(rank.state in ENDS for rank in progress.ranks)
-        return Report(
-            node=self.node, run=progress.run, time=time, is_urgent=has_ends, data=msgspec.json.encode(progress)
-        )
+        self._add(Report, run=progress.run, time=time, is_urgent=has_ends, data=msgspec.json.encode(progress))
 
     def _correct_clock(self) -> float:
         if self.batch.sent_at is None:
@@ -78,59 +89,78 @@ class Intake:
         return moment(seconds + self.shift_s)
 
     def _created_at(self) -> datetime:
-        times = [log.time + self.shift_s for log in self.batch.logs] + (
-            [self.table.end_ms / 1000] if self.table else []
-        )
         if self.batch.created_at:
-            times = [self.batch.created_at + self.shift_s]
+            return min(self._time(self.batch.created_at), self.now)
+        times = [log.time + self.shift_s for log in self.batch.logs]
+        times += [self.table.end_ms / 1000] if self.table else []
         return min(moment(max(times)), self.now) if times else self.now
 
     def _describe(self) -> None:
         batch, state, created_at = self.batch, self.state, self._created_at()
         is_newest = state.described_at is None or created_at >= state.described_at
         said = digest(msgspec.msgpack.encode((batch.labels, batch.sources, batch.agent, batch.boot_id, batch.gpus)))
-        new_layout = self.table is not None and self.table.layout.digest != state.layout_digest
-        named = {log.gpu for log in batch.logs if log.gpu} | {gpu.uuid for job in batch.jobs or () for gpu in job.gpus}
+        has_changed = said != state.description_digest
+        has_changed |= self.table is not None and self.table.layout.digest != state.layout_digest
         jobs = digest(msgspec.msgpack.encode(batch.jobs, enc_hook=float))
         new_jobs = batch.jobs is not None and jobs != state.jobs_digest
-        if said != state.description_digest or new_layout or new_jobs or any(log.gpu for log in batch.logs):
-            mentioned = named | set(self.table.layout.devices if self.table else ())
+        named = {log.gpu for log in batch.logs if log.gpu}
+        if new_jobs or has_changed:
+            named |= {gpu.uuid for job in batch.jobs or () for gpu in job.gpus}
+        if has_changed or (named and not named <= {gpu.uuid for gpu in batch.gpus}):
+            named |= set(self.table.layout.devices if self.table else ())
             booted_at = self._time(batch.booted_at) if batch.booted_at else None
-            describe(self.node, batch, mentioned, self.latest.keys(), created_at, booted_at, is_newest)
-            self.needs_triage |= state.described_at is not None  # a reboot or a new GPU may end a fault
+            describe(state.node, batch, named, self.latest.keys(), created_at, booted_at, is_newest)
+            self.has_changed = state.described_at is not None  # a reboot or a new GPU may end a fault
         if new_jobs:
-            record_jobs(self.node, batch.jobs or [], self._time, created_at, is_newest)
+            self.haul.jobs.append(NodeJobs(state.node_id, batch.jobs or [], self._time, created_at, is_newest))
         if is_newest:
             state.described_at, state.description_digest, state.stopped = created_at, said, batch.stopping
             state.jobs_digest = jobs if new_jobs else state.jobs_digest
 
-    def _blocks(self, table: Table) -> list[models.Model]:
+    def _note_readings(self, table: Table) -> None:
         state, start, end = self.state, moment(table.start_ms / 1000), moment(table.end_ms / 1000)
         previous = state.read_at if state.read_at and state.read_at <= self.now + _FUTURE else None
         watched = glance.watched_digest(table)
-        follows_on = previous is not None and 0 <= (start - previous).total_seconds() <= MAX_GAP_S
-        if watched == glance.CHANGING or watched != state.watched_digest or not follows_on:
-            self.needs_triage = True
-            self.request.readings_from, self.request.readings_until = start, end
+        if state.read_at is None:  # its first readings, of which a whole fleet may send its own at once
+            is_news = watched == glance.CHANGING or glance.shows_an_alarm(table)
+            follows_on = True
+        else:
+            is_news = watched == glance.CHANGING or watched != state.watched_digest
+            follows_on = previous is not None and 0 <= (start - previous).total_seconds() <= MAX_GAP_S
+        if is_news or not follows_on:
+            self.unseen = start, end
+            self.is_urgent |= is_news
         if previous is None or end >= previous:
             state.read_at, state.watched_digest = end, watched
-        latest.merge(state.latest, self.latest, horizon=(self.now + _FUTURE).timestamp())
+        if self.latest:
+            before = state.latest
+            self.haul.traces.append(trace_of(state.node_id, table, self.latest, before))
+            state.latest_data = latest.merged(before, self.latest, horizon=(self.now + _FUTURE).timestamp())
+        self._add_blocks(table, previous)
 
-        rows: list[models.Model] = [] if table.layout.digest == state.layout_digest else [table.layout.as_row()]
-        state.layout_digest = table.layout.digest
-        this_hour = floor(self.now, HOUR_MS)
+    def _add_blocks(self, table: Table, read_before: datetime | None) -> None:
+        layout = table.layout
+        if layout.digest != self.state.layout_digest:
+            self.haul.rows[StoredLayout].append({"digest": layout.digest, "data": layout.data})
+            self.state.layout_digest = layout.digest
         for part in table.split(HOUR_MS):
-            block = RawBlock(
-                node=self.node,
-                layout_id=table.layout.digest,
-                batch_key=self.batch_key,
-                start=moment(part.start_ms / 1000),
-                end=moment(part.end_ms / 1000),
-                data=part.pack(),
+            start, end = moment(part.start_ms / 1000), moment(part.end_ms / 1000)
+            self._add(
+                RawBlock, layout_id=layout.digest, batch_key=self.batch_key, start=start, end=end, data=part.pack()
             )
-            rows.append(block)
-            # The running hour cannot be rolled up yet, so the note that its first block left still stands.
-            hour = floor(block.start, HOUR_MS)
-            if not (previous and hour == this_hour == floor(previous, HOUR_MS)):
-                rows.append(PendingRollup(node=self.node, hour=hour))
-        return rows
+            # An hour that cannot be rolled up yet still has the note that its first block left.
+            hour = floor(start, HOUR_MS)
+            if not (read_before and floor(read_before, HOUR_MS) == hour > self.now - timedelta(hours=1)):
+                self._add(PendingRollup, hour=hour)
+
+
+def request_for(node_id: int, now: datetime, is_urgent: bool, readings: tuple[datetime, datetime] | None = None) -> Row:
+    since, until = readings or (None, None)
+    due_at = now + _DOORBELL_GRACE if is_urgent else now
+    return {
+        "node_id": node_id,
+        "due_at": due_at,
+        "is_urgent": is_urgent,
+        "readings_from": since,
+        "readings_until": until,
+    }

@@ -1,45 +1,61 @@
-"""Stores a batch's log lines, each once."""
+"""Stores the log lines of a group of batches, each once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
+from dashboard import bulk
 from dashboard.digest import digest
 from dashboard.events.models import Event
-from dashboard.fleet.models import Gpu, Node
+from dashboard.fleet.models import Gpu
 from dashboard.ingest.schema import Batch, Log
-from dashboard.jobs.lookup import job_named
+from dashboard.jobs.lookup import JobLookup
 
 
-def store_logs(node: Node, batch: Batch, corrected: Callable[[float], datetime], now: datetime) -> list[Event]:
-    if not batch.logs:
+class NodeLines(NamedTuple):
+    node_id: int
+    batch: Batch
+    corrected: Callable[[float], datetime]
+    received_at: datetime
+
+
+def store_lines(told: Sequence[NodeLines]) -> list[bulk.Row]:
+    """Return those that were new."""
+    if not told:
         return []
-    keys = [_key(log, batch) for log in batch.logs]
-    seen = set(node.events.filter(key__in=set(keys) - {None}).order_by().values_list("key", flat=True))
-    gpus = Gpu.objects.in_bulk({log.gpu for log in batch.logs if log.gpu}, field_name="uuid")
+    uuids = {log.gpu for one in told for log in one.batch.logs if log.gpu}
+    gpus, jobs = dict(Gpu.objects.filter(uuid__in=uuids).values_list("uuid", "pk")), JobLookup()
+    rows, new = [row for one in told for row in _rows(one, gpus, jobs)], []
+    replayed = Event.objects.filter(key__in={row["key"] for row in rows} - {None})
+    seen = set(replayed.order_by().values_list("node", "key"))
+    for row in rows:
+        if row["key"] is None or (row["node_id"], row["key"]) not in seen:
+            seen.add((row["node_id"], row["key"]))
+            new.append(row)
+    bulk.insert(Event, new)
+    return new
+
+
+def _rows(told: NodeLines, gpus: Mapping[str, int], lookup: JobLookup) -> Iterator[bulk.Row]:
+    node_id, batch, corrected, received_at = told
     first_lines = {log.job: log for log in reversed(batch.logs) if log.job is not None}
-    jobs = {job: job_named(str(job), node, corrected(log.time)) for job, log in first_lines.items()}
-    events = []
-    for log, key in zip(batch.logs, keys, strict=True):
-        if key is None or key not in seen:
-            seen.add(key)
-            events.append(
-                Event(
-                    node=node,
-                    time=corrected(log.time),
-                    until=corrected(log.until) if log.until else None,
-                    count=log.count,
-                    source=log.source,
-                    text=log.text,
-                    trusted=log.trusted and log.source != "job",
-                    shared=log.shared,
-                    boot_id=log.boot_id or batch.boot_id or "",
-                    key=key,
-                    received_at=now,
-                    gpu=gpus.get(log.gpu),
-                    job=None if log.job is None else jobs[log.job],
-                )
-            )
-    return Event.objects.bulk_create(events)
+    jobs = {job: lookup.named(str(job), node_id, corrected(log.time)) for job, log in first_lines.items()}
+    for log in batch.logs:
+        yield {
+            "node_id": node_id,
+            "time": corrected(log.time),
+            "until": corrected(log.until) if log.until else None,
+            "count": log.count,
+            "source": log.source,
+            "text": log.text,
+            "trusted": log.trusted and log.source != "job",
+            "shared": log.shared,
+            "boot_id": log.boot_id or batch.boot_id or "",
+            "key": _key(log, batch),
+            "received_at": received_at,
+            "gpu_id": gpus.get(log.gpu or ""),
+            "job_id": None if log.job is None else jobs[log.job],
+        }
 
 
 def _key(log: Log, batch: Batch) -> int | None:
@@ -47,4 +63,4 @@ def _key(log: Log, batch: Batch) -> int | None:
     if log.seq is None:
         return None
     boot = log.boot_id or batch.boot_id or log.time
-    return digest(f"{boot}\0{log.source}\0{log.job}\0{log.seq}\0{log.text}".encode())
+    return digest(f"{batch.node}\0{boot}\0{log.source}\0{log.job}\0{log.seq}\0{log.text}".encode())

@@ -1,61 +1,57 @@
 """Stores batches. A routine batch adds no query of its own: a whole group shares six."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import NamedTuple
 
 import msgspec
-from django.db import models, transaction
+from django.db import transaction
+from django.db.models import F
 
+from dashboard import bulk
 from dashboard.digest import digest
 from dashboard.fleet.models import Node, NodeState
 from dashboard.incidents.models import TriageRequest
 from dashboard.ingest.decode import Arrival
-from dashboard.ingest.intake import Intake
+from dashboard.ingest.intake import Haul, Intake, request_for
+from dashboard.ingest.jobs import record_jobs
+from dashboard.ingest.logs import store_lines
 from dashboard.ingest.models import Receipt
 from dashboard.power.models import PendingTraces
-from dashboard.power.traces import Trace
 
-_STATE_FIELDS = [field.name for field in NodeState._meta.concrete_fields if not field.primary_key]
+_STATE_COLUMNS = [field.attname for field in NodeState._meta.concrete_fields]
 
 
-@dataclass
-class Stored:
-    duplicates: list[bool] = field(default_factory=list)  # for each arrival
-    to_triage: set[int] = field(default_factory=set)  # node ids
+class Stored(NamedTuple):
+    duplicates: list[bool]  # for each arrival
+    to_triage: set[int]  # the nodes with news
+    has_job_lines: bool
 
 
 @transaction.atomic
 def store(arrivals: Sequence[Arrival]) -> Stored:
     states = _lock_states(arrivals)
-    keys = [(states[one.batch.node].node_id, digest(str(one.batch.batch_id).encode())) for one in arrivals]
-    seen = set(
-        Receipt.objects.filter(node__in={node for node, _ in keys}, batch_key__in={key for _, key in keys}).values_list(
-            "node", "batch_key"
-        )
-    )
-    stored = Stored()
-    rows: dict[type[models.Model], list[models.Model]] = defaultdict(list)
-    traces: list[Trace] = []
+    keys = [digest(f"{one.batch.node}\0{one.batch.batch_id}".encode()) for one in arrivals]
+    seen = set(Receipt.objects.filter(batch_key__in=keys).values_list("node", "batch_key"))
+    haul, duplicates = Haul(), []
     for arrival, key in zip(arrivals, keys, strict=True):
-        stored.duplicates.append(key in seen)
-        if key not in seen:
-            seen.add(key)
-            intake = Intake(arrival, states[arrival.batch.node], key[1])
-            traces += intake.traces
-            for row in intake.rows():
-                rows[type(row)].append(row)
-                if isinstance(row, TriageRequest):
-                    stored.to_triage.add(row.node_id)
-    if traces:
-        PendingTraces.objects.create(data=msgspec.msgpack.encode(traces))
-    for model, new in rows.items():
-        model._default_manager.bulk_create(new, ignore_conflicts=True)
-    NodeState.objects.bulk_create(
-        states.values(), update_conflicts=True, unique_fields=["node"], update_fields=_STATE_FIELDS
+        state = states[arrival.batch.node]
+        duplicates.append(is_a_repeat := (state.node_id, key) in seen)
+        if not is_a_repeat:
+            seen.add((state.node_id, key))
+            Intake(arrival, state, key, haul).apply()
+    record_jobs(haul.jobs)
+    lines, requests = store_lines(haul.lines), haul.rows[TriageRequest]
+    of_systems = {line["node_id"]: line["received_at"] for line in lines if line["source"] != "job"}
+    requests += (request_for(node_id, time, is_urgent=True) for node_id, time in of_systems.items())
+    haul.rows[PendingTraces] += [{"data": msgspec.msgpack.encode(haul.traces)}] if haul.traces else []
+    for model, rows in haul.rows.items():
+        bulk.insert(model, rows)
+    bulk.insert(
+        NodeState, [{name: vars(one)[name] for name in _STATE_COLUMNS} for one in states.values()], replace=True
     )
-    return stored
+    with_news = {request["node_id"] for request in requests if request["is_urgent"]}
+    return Stored(duplicates, with_news, any(line["source"] == "job" for line in lines))
 
 
 def _lock_states(arrivals: Sequence[Arrival]) -> dict[str, NodeState]:
@@ -63,22 +59,17 @@ def _lock_states(arrivals: Sequence[Arrival]) -> dict[str, NodeState]:
     first = {arrival.batch.node: arrival for arrival in reversed(arrivals)}
     locked = (
         NodeState.objects.filter(node__name__in=first)
-        .select_related("node")
+        .annotate(name=F("node__name"))
         .select_for_update(of=["self"])
         .order_by("pk")
     )
-    states = {state.node.name: state for state in locked}
+    states = {state.name: state for state in locked}
     if len(states) == len(first):
         return states
-    for name in sorted(first.keys() - states.keys()):
-        arrival = first[name]
-        # An agent that started while the server was down has been watching since then.
-        spooled_s = (
-            arrival.batch.sent_at - arrival.batch.created_at
-            if arrival.batch.sent_at and arrival.batch.created_at
-            else 0
-        )
-        enrolled_at = arrival.received_at - timedelta(seconds=min(max(spooled_s, 0), 86400))
-        node, _ = Node.objects.get_or_create(name=name, defaults={"enrolled_at": enrolled_at})
-        NodeState.objects.get_or_create(node=node, defaults={"heard_at": arrival.received_at})
-    return {state.node.name: state for state in locked.all()}
+    new = {name: first[name] for name in sorted(first.keys() - states.keys())}
+    # An agent that started while the server was down has been watching since then.
+    enrolled_at = {name: one.received_at - timedelta(seconds=min(one.spooled_s, 86400)) for name, one in new.items()}
+    Node.objects.bulk_create((Node(name=name, enrolled_at=enrolled_at[name]) for name in new), ignore_conflicts=True)
+    ids = Node.objects.filter(name__in=new).values_list("pk", "name")
+    bulk.insert(NodeState, [{"node_id": pk, "heard_at": new[name].received_at} for pk, name in ids])
+    return {state.name: state for state in locked.select_related("node")}

@@ -8,10 +8,12 @@ from django.utils import timezone
 from dashboard.alerts import outbox
 from dashboard.celery import app
 from dashboard.events.models import EVENTS
+from dashboard.incidents.keepsakes import keep_readings
 from dashboard.ingest.models import REPEAT_WINDOW, Receipt
 from dashboard.jobs.models import Claim, Pace
 from dashboard.power.models import MeterHour
 from dashboard.progress.models import Frame, Snapshot, Watch
+from dashboard.status.models import SetAside
 from dashboard.telemetry.models import HOURS, MINUTES, RAW, PendingRollup
 
 # An old line that has only just arrived should be there to be looked at.
@@ -20,6 +22,7 @@ PARTITIONED = (RAW, MINUTES, HOURS, EVENTS)
 
 
 def expire_as_of(now: datetime) -> None:
+    keep_readings(now - settings.KEEP_RAW, now)
     waiting = PendingRollup.objects.filter(node=OuterRef("node"), hour__lte=OuterRef("start"))
     RAW.expire(now - settings.KEEP_RAW, spare=Q(Exists(waiting)))
     MINUTES.expire(now - settings.KEEP_MINUTES - timedelta(hours=1))
@@ -32,6 +35,7 @@ def expire_as_of(now: datetime) -> None:
         hourly.objects.filter(hour__lt=now - settings.KEEP_HOURS).delete()
     MeterHour.objects.filter(hour__lt=now - settings.KEEP_MINUTES).exclude(job=None).exclude(data=b"").update(data=b"")
     outbox.expire(now - settings.KEEP_EVENTS)
+    SetAside.objects.filter(time__lt=now - settings.KEEP_EVENTS).delete()
     Receipt.objects.filter(received_at__lt=now - REPEAT_WINDOW).delete()
 
 

@@ -17,7 +17,7 @@ from dashboard.power.traces import Trace
 from triage.power import Floats, Stretches
 
 GPUS, NODES = 0, 1
-_COMMITS_A_FOLD = 500
+COMMITS_A_FOLD = 500
 _HOUR_S, _DAY_S = 3600, 86400
 
 
@@ -59,9 +59,9 @@ class Tally:
             row.save()
 
 
-def fold() -> bool:
+def fold(most: int = COMMITS_A_FOLD) -> bool:
     """Return whether more may be waiting."""
-    pending = dict(PendingTraces.objects.order_by("pk").values_list("pk", "data")[:_COMMITS_A_FOLD])
+    pending = dict(PendingTraces.objects.order_by("pk").values_list("pk", "data")[:most])
     if not pending:
         return False
     tally = _tally([trace for data in pending.values() for trace in msgspec.msgpack.decode(data, type=list[Trace])])
@@ -70,7 +70,7 @@ def fold() -> bool:
             transaction.set_rollback(True)
             return False
         tally.save()
-    return len(pending) == _COMMITS_A_FOLD
+    return len(pending) == most
 
 
 def _tally(traces: Sequence[Trace]) -> Tally:

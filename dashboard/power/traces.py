@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from collectors.signals import HOST
 from dashboard.fleet.latest import BUSY_FROM_PCT, Latest
-from dashboard.telemetry.layout import Layout
+from dashboard.telemetry.layout import FORMS_KEPT, Form
 from dashboard.telemetry.table import HOUR_MS, Table
 from triage.power import Floats
 
@@ -32,16 +31,16 @@ class Trace(msgspec.Struct, array_like=True):
     heat: list[tuple[float, float, int]]  # for each hour: a time, and the sum and count of busy GPUs' temperatures
 
 
-def trace_of(node_id: int, table: Table, newest: Mapping[str, Latest], stored: Mapping[str, Any]) -> Trace:
+def trace_of(node_id: int, table: Table, newest: Mapping[str, Latest], stored: Mapping[str, Latest]) -> Trace:
     """`stored` holds the node's latest readings before this block."""
     by_gpu = {device: one.power_w for device, one in newest.items() if device != HOST and one.power_w is not None}
-    of_gpus, of_host = _rows(table.layout, "power_w")
+    of_gpus, of_host = _rows(table.layout.form, "power_w")
     return Trace(
         node_id=node_id,
         time=table.end_ms / 1000,
         curves=(
-            _curve(table, *of_gpus, [Latest(*stored[device]) for device in by_gpu if device in stored]),
-            _curve(table, *of_host, [Latest(*stored[HOST])] if HOST in stored else []),
+            _curve(table, *of_gpus, [stored[device] for device in by_gpu if device in stored]),
+            _curve(table, *of_host, [stored[HOST]] if HOST in stored else []),
         ),
         by_gpu=by_gpu,
         heat=list(map(_heat, table.split(HOUR_MS))),
@@ -50,8 +49,8 @@ def trace_of(node_id: int, table: Table, newest: Mapping[str, Latest], stored: M
 
 def _heat(table: Table) -> tuple[float, float, int]:
     [(rows, scales), _], [(uses, use_scales), _] = (
-        _rows(table.layout, "temperature_c"),
-        _rows(table.layout, "utilization_pct"),
+        _rows(table.layout.form, "temperature_c"),
+        _rows(table.layout.form, "utilization_pct"),
     )
     counted = table.present[rows]
     if len(uses) == len(rows):
@@ -59,18 +58,19 @@ def _heat(table: Table) -> tuple[float, float, int]:
     return table.start_ms / 1000, float(scales @ (table.values[rows] * counted).sum(axis=1)), int(counted.sum())
 
 
-@lru_cache(maxsize=3 * 16_384)
-def _rows(layout: Layout, signal: str) -> list[tuple[NDArray[np.intp], Floats]]:
+@lru_cache(maxsize=3 * FORMS_KEPT)
+def _rows(form: Form, signal: str) -> list[tuple[NDArray[np.intp], Floats]]:
     """Those of the GPUs and that of the host, each with what its values are multiplied by."""
-    rows = layout.rows((signal,))
-    is_host = np.array([layout[row].device == HOST for row in rows], bool)
-    scales = np.array([10.0 ** -layout[row].decimals for row in rows])
+    rows = form.rows((signal,))
+    is_host, scales = form.device_of[rows] == form.host, 1 / form.divisors[rows]
     return [(rows[kept], scales[kept]) for kept in (~is_host, is_host)]
 
 
 def _curve(table: Table, rows: NDArray[np.intp], scales: Floats, before: list[Latest]) -> Curve:
+    if not len(rows):
+        return Curve([], [])
     present, times = table.present[rows], table.times_ms / 1000
-    if len(rows) and present.all():
+    if present.all():
         watts = scales @ table.values[rows]
     elif (is_read := present.any(axis=0)).any():
         own = zip(present, table.values[rows], scales, strict=True)

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from dashboard.fleet.latest import Latest
+from dashboard.fleet.latest import Latest, fresh_since, unpack
 from dashboard.fleet.models import NodeState
 from dashboard.jobs.models import Attempt
 
@@ -24,6 +24,7 @@ def seats_of(attempt: Attempt) -> list[Seat]:
 
 def readings_of(seats: list[Seat], now: datetime) -> dict[Seat, Latest]:
     states = NodeState.objects.filter(node__in={seat.node_id for seat in seats if seat.gpu})
-    latest = dict(states.values_list("node", "latest"))
-    found = {seat: Latest(*values) for seat in seats if (values := latest.get(seat.node_id, {}).get(seat.gpu))}
-    return {seat: reading for seat, reading in found.items() if reading.is_fresh(now)}
+    latest = {node: unpack(data) for node, data in states.values_list("node", "latest_data")}
+    found = ((seat, latest.get(seat.node_id, {}).get(seat.gpu or "")) for seat in seats)
+    since = fresh_since(now)
+    return {seat: reading for seat, reading in found if reading and reading.time >= since}

@@ -11,6 +11,8 @@ from dashboard.events.models import Event
 from dashboard.fleet.models import NodeState
 from dashboard.incidents.models import JobTriageRequest, TriageRequest, Vigil
 from dashboard.power.models import PendingTraces
+from dashboard.progress.models import Report
+from dashboard.status.models import SetAside
 from dashboard.telemetry.models import PendingRollup
 from dashboard.telemetry.rollups import SETTLED_AFTER
 
@@ -40,6 +42,8 @@ def gauges(now: datetime) -> list[Gauge]:
     )
     rollups, rollup_at = _queue(PendingRollup.objects.filter(hour__lte=now - SETTLED_AFTER), "hour")
     failed = Delivery.objects.filter(state=Delivery.State.FAILED, tried_at__gt=now - timedelta(days=1)).count()
+    _, report_at = _queue(Report.objects.all(), "time")
+    set_aside = SetAside.objects.filter(time__gt=now - timedelta(days=1)).count()
     failing = Channel.objects.filter(enabled=True).exclude(last_error="").count()
     swept_at = Vigil.objects.values_list("checked_at", flat=True).first()
     workers, upkeep, channels = (
@@ -54,6 +58,8 @@ def gauges(now: datetime) -> list[Gauge]:
         Gauge("sweep_age_seconds", "Time since a worker did what beat asked", age_s(swept_at, None), 30, workers),
         Gauge("triage_lag_seconds", "Age of the oldest line that waits for triage", age_s(untriaged_at), 30, workers),
         Gauge("triage_requests", "Passes of triage that are due or planned", triage),
+        Gauge("progress_lag_seconds", "Age of the oldest report of a job's progress that waits", age_s(report_at)),
+        Gauge("set_aside", "Times in the last day that a record was set aside", set_aside, 0, "They are listed below."),
         Gauge("pending_deliveries", "Alerts in the outbox", alerts),
         Gauge("delivery_lag_seconds", "Age of the oldest of them", age_s(alert_at), 60, channels),
         Gauge("failed_deliveries", "Alerts given up in the last day", failed, 0, channels),

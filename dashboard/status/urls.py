@@ -7,4 +7,5 @@ urlpatterns = [
     path("readyz", views.readyz, name="readyz"),
     path("metrics", views.metrics, name="metrics"),
     path("status/", views.status, name="status"),
+    path("status/set-aside/<int:pk>/", views.set_aside, name="set-aside"),
 ]

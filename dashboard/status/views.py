@@ -1,13 +1,19 @@
+import json
+
 from django.contrib.auth.decorators import login_not_required
 from django.db import DatabaseError, connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
-from django.shortcuts import render
+from django.shortcuts import get_object_or_404, render
 from django.utils import timezone
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from dashboard.access.models import Role, Token
+from dashboard.access.roles import role_required
 from dashboard.status.gauges import gauges
+from dashboard.status.models import SetAside
+
+_SHOWN = 20
 
 
 @login_not_required
@@ -43,4 +49,19 @@ def metrics(request: HttpRequest) -> HttpResponse:
 def status(request: HttpRequest) -> HttpResponse:
     found = gauges(timezone.now())
     worries = sum(gauge.is_worrying for gauge in found)
-    return render(request, "status/status.html", {"gauges": found, "worries": worries, "every_s": 5})
+    context = {
+        "gauges": found,
+        "worries": worries,
+        "set_aside": SetAside.objects.defer("records")[:_SHOWN],
+        "every_s": 5,
+    }
+    return render(request, "status/status.html", context)
+
+
+@role_required(Role.ADMIN)
+def set_aside(request: HttpRequest, pk: int) -> JsonResponse:
+    found = get_object_or_404(SetAside, pk=pk)
+    return JsonResponse(
+        {"time": found.time, "subject": found.subject, "error": found.error, "records": json.loads(found.records)},
+        headers={"Content-Disposition": f'attachment; filename="set-aside-{pk}.json"'},
+    )

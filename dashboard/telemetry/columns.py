@@ -26,7 +26,7 @@ def join(tables: Iterable[Table], signals: frozenset[str] | None = None) -> Colu
     """Blocks may overlap and come in any order. Each column's times rise."""
     by_layout = defaultdict(list)
     for table in tables:
-        rows = slice(None) if signals is None else table.layout.rows(signals)
+        rows = slice(None) if signals is None else table.layout.form.rows(signals)
         by_layout[table.layout].append((table.times_ms, table.values[rows], table.present[rows]))
     parts = []
     for layout, group in by_layout.items():
@@ -60,4 +60,4 @@ def overlay(parts: Iterable[Columns]) -> Columns:
 
 
 def _series(layout: Layout, signals: frozenset[str] | None) -> Iterator[Series]:
-    return (layout[int(row)] for row in (range(len(layout)) if signals is None else layout.rows(signals)))
+    return (layout[int(row)] for row in (range(len(layout)) if signals is None else layout.form.rows(signals)))

@@ -37,6 +37,16 @@ class RawBlock(Block):
         return f"readings from {self.start}"
 
 
+class KeptBlock(Block):
+    """A copy of a raw block from around an incident, which stays for as long as that does."""
+
+    pk = models.CompositePrimaryKey("node", "start", "batch_key")
+    batch_key = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return f"kept readings from {self.start}"
+
+
 class MinuteBlock(Block):
     """One hour, minute by minute."""
 

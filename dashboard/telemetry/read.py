@@ -7,9 +7,10 @@ from django.conf import settings
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from dashboard import bulk
 from dashboard.clock import floor, milliseconds
 from dashboard.telemetry.columns import Columns, join, open_blocks, overlay
-from dashboard.telemetry.models import HourBlock, MinuteBlock, PendingRollup, RawBlock
+from dashboard.telemetry.models import Block, HourBlock, KeptBlock, MinuteBlock, PendingRollup, RawBlock
 from dashboard.telemetry.rollups import summarise
 from dashboard.telemetry.table import DAY_MS, HOUR_MS, MINUTE_MS
 from triage.readings.series import Series
@@ -20,7 +21,9 @@ _BASELINE_BLOCKS = 8
 
 def readings(node_id: int, since: datetime, until: datetime, signals: frozenset[str] | None = None) -> Devices:
     """Every reading, as it was sent."""
-    return _in_units(join(open_blocks(_raw(node_id, since, until)), signals), since, until)
+    has_aged = since < timezone.now() - settings.KEEP_RAW
+    kept = open_blocks(_raw(node_id, since, until, KeptBlock)) if has_aged else ()
+    return _in_units(join([*kept, *open_blocks(_raw(node_id, since, until))], signals), since, until)
 
 
 def readings_with_baseline(node_id: int, since: datetime, until: datetime, signals: frozenset[str]) -> Devices:
@@ -45,8 +48,13 @@ def rollups(node_id: int, since: datetime, until: datetime, signals: frozenset[s
     return _in_units(overlay(parts), floor(since, step_ms), until)
 
 
-def _raw(node_id: int, since: datetime, until: datetime) -> QuerySet[RawBlock]:
-    return RawBlock.objects.filter(node=node_id, start__range=(floor(since, HOUR_MS), until), end__gte=since)
+def keep(node_id: int, since: datetime, until: datetime) -> None:
+    """Save these readings from ageing out."""
+    bulk.insert(KeptBlock, list(_raw(node_id, since, until).values()))
+
+
+def _raw(node_id: int, since: datetime, until: datetime, model: type[Block] = RawBlock) -> QuerySet[Block]:
+    return model._default_manager.filter(node=node_id, start__range=(floor(since, HOUR_MS), until), end__gte=since)
 
 
 def _in_units(columns: Columns, since: datetime | None, until: datetime) -> Devices:

@@ -27,7 +27,7 @@ def test_waiting_batches_share_a_commit_and_a_bad_one_fails_alone():
         first = pool.submit(shared.submit, "first")
         eventually(lambda: store.groups)
         new, repeat, bad = (pool.submit(shared.submit, name) for name in ("new", "repeat", "bad"))
-        eventually(lambda: len(shared._queue) == 3)
+        eventually(lambda: len(shared._open.items) == 3)
         assert not first.done()
         store.let_go.set()
     assert store.groups[:2] == [["first"], ["bad", "new", "repeat"]]

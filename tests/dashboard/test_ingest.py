@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from collectors import batch
 from dashboard.clock import moment
 from dashboard.fleet.models import Gpu, Node
-from dashboard.ingest import api
+from dashboard.ingest import accept
 from dashboard.ingest.decode import decode
 from dashboard.ingest.skew import correction
 from dashboard.ingest.store import store
@@ -269,7 +269,7 @@ def test_a_database_that_is_out_of_reach_asks_for_a_retry(node, monkeypatch):
     def locked(arrivals):
         raise OperationalError("database is locked")
 
-    monkeypatch.setattr(api, "store", locked)
+    monkeypatch.setattr(accept, "store", locked)
     response = node.post(EXAMPLE)
     assert (response.status_code, response["Retry-After"]) == (503, "5")
 

@@ -18,7 +18,7 @@ API = {
 }
 PAGES = {
     "admin": "users change-user tokens revoke-token channels new-channel channel edit-channel test-channel "
-    "delete-channel retry-delivery rules allow-enrolling",
+    "delete-channel retry-delivery rules allow-enrolling set-aside",
     "operator": "upload incident-step correct-incident incidents-step drain-node drain-step reset-breaker end-silence "
     "import-faults",
     "viewer": "overview nodes node gpu gpu-at inventory add-nodes incidents incident jobs job events timeline "

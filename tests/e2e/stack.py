@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 
 import httpx
+import psutil
 import psycopg
 import yaml
 
@@ -21,6 +22,7 @@ from tests.rigs import ROOT, eventually, free_port
 from tests.services import process, redis_server
 
 BIN = Path(os.environ.get("RANKWATCH_TEST_BIN") or Path(sys.executable).parent)
+POSTGRES_URL = os.environ.get("DATABASE_URL")
 _ISSUE_TOKENS = """
 import json
 from dashboard.cli.database import open_database
@@ -31,19 +33,19 @@ print(json.dumps({role: Token.issue(role, role) for role in Role}))
 
 
 class Server:
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, postgres_url=POSTGRES_URL, **settings):
         self.folder, self.port, self.redis_port = folder, free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.is_embedded = not os.environ.get("DATABASE_URL")
-        inherited = {
-            name: value for name, value in os.environ.items() if name not in ("DJANGO_SETTINGS_MODULE", "REDIS_URL")
-        }
+        self.is_embedded = not postgres_url
+        ours = ("DJANGO_SETTINGS_MODULE", "DATABASE_URL", "REDIS_URL")
+        inherited = {name: value for name, value in os.environ.items() if name not in ours}
         self.env = inherited | {"RANKWATCH_DATA": str(folder / "data"), "RANKWATCH_BATCH_SECONDS": "1"} | settings
         self.token = cache(self._create_token)
-        self.processes = {}
+        self.processes, self._commands = {}, {}
         self._running, self.redis = ExitStack(), ExitStack()
         if not self.is_embedded:
-            self.env |= {"DATABASE_URL": _new_database(), "REDIS_URL": self.start_redis(), "C_FORCE_ROOT": "1"}
+            self.env |= {"DATABASE_URL": new_database(postgres_url), "REDIS_URL": self.start_redis()}
+            self.env = {"RANKWATCH_WEB_PROCESSES": "2", "C_FORCE_ROOT": "1"} | self.env
 
     def prepared(self):
         """With a database that is migrated and has a token for each role, which takes seconds off a test."""
@@ -51,8 +53,12 @@ class Server:
         if self.is_embedded:
             shutil.copytree(template.env["RANKWATCH_DATA"], self.env["RANKWATCH_DATA"])
         else:
-            self.env["DATABASE_URL"] = _new_database(like=template.env["DATABASE_URL"].rpartition("/")[2])
+            self.env["DATABASE_URL"] = new_database(POSTGRES_URL, like=template.env["DATABASE_URL"].rpartition("/")[2])
         self.token = tokens.__getitem__
+        return self
+
+    def with_tokens(self):
+        self.token = _issue_tokens(self.env).__getitem__
         return self
 
     def __enter__(self):
@@ -61,14 +67,14 @@ class Server:
     def __exit__(self, *_):
         self.stop()
         self.redis.close()
-        print(self.output)
+        print(self.output[-20_000:], file=sys.stderr)
 
     def start(self, *flags):
         if self.is_embedded:
             self._start("web", ["rankwatch", "serve", "--port", str(self.port), *flags])
             eventually(self._is_up)
             return self
-        services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+        services = compose_services()
         here = {"0.0.0.0": "127.0.0.1", "8000": str(self.port)}
         self._start("web", [*(here.get(word, word) for word in services["web"]["command"]), *flags])
         eventually(self._is_up)
@@ -93,6 +99,19 @@ class Server:
         for name in self.processes.keys() - {"web"}:  # together, as each takes seconds
             self.processes.pop(name).terminate()
         self._running.close()
+
+    def kill(self, name):
+        """With all that it started, as the end of a container would."""
+        parent = psutil.Process(self.processes[name].pid)
+        for one in [parent, *parent.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                one.kill()
+        self.processes[name].wait()
+
+    def start_again(self, name):
+        """Or, for a worker that still runs, one more."""
+        self._start(name, self._commands[name])
+        eventually(self._is_up)
 
     def run(self, *arguments):
         return subprocess.run(
@@ -125,6 +144,7 @@ class Server:
         return done.stdout.strip()
 
     def _start(self, name, command):
+        self._commands[name] = command
         with (self.folder / "server.log").open("a") as log:
             started = process([BIN / command[0], *command[1:]], env=self.env, cwd=self.folder, stdout=log, stderr=log)
             self.processes[name] = self._running.enter_context(started)
@@ -140,11 +160,19 @@ def _template():
     atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(prefix="rankwatch-template-"))
     template = Server(Path(folder))
     template.redis.close()
-    return template, json.loads(subprocess.check_output([sys.executable, "-c", _ISSUE_TOKENS], env=template.env))
+    return template, _issue_tokens(template.env)
 
 
-def _new_database(like="template1"):
-    name, url = f"e2e_{secrets.token_hex(4)}", os.environ["DATABASE_URL"]
+def _issue_tokens(env):
+    return json.loads(subprocess.check_output([sys.executable, "-c", _ISSUE_TOKENS], env=env))
+
+
+def compose_services():
+    return yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+
+
+def new_database(url, like="template1"):
+    name = f"e2e_{secrets.token_hex(4)}"
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name} TEMPLATE {like}")
     return f"{url.rpartition('/')[0]}/{name}"

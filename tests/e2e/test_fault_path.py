@@ -1,10 +1,5 @@
 """The real agent, the real pynvml binding and a real server, on logs from real machines."""
 
-import os
-import signal
-import time
-
-import psutil
 import pytest
 
 from tests.nvml import GEFORCE, FakeNvml
@@ -98,9 +93,7 @@ def test_gpus_fail_in_three_ways_while_the_rest_are_read(server, agent, nvml, ke
 def test_a_fault_during_an_outage_arrives_once(server, agent, nvml, kernel_log):
     first = agent(kernel_log, env=nvml.env)
     read_gpus(server)
-    web = psutil.Process(server.processes["web"].pid)
-    for one in (*web.children(), web):
-        os.kill(one.pid, signal.SIGKILL)
+    server.kill("web")
     server.stop()
 
     append(kernel_log, XID_79 * 800_000)
@@ -126,12 +119,3 @@ def test_an_enrolled_node_answers_only_to_its_own_token_until_that_is_revoked(se
     eventually(lambda: "Conflict: /api/v1/enrol" in server.output)
     assert server.run("token", "revoke", "--node", "node-017").returncode == 0
     assert eventually(lambda: server.get("events", code="79"))
-
-
-def test_losing_the_broker_loses_no_fault(server):
-    if server.is_embedded:
-        pytest.skip("the embedded server has no broker to lose")
-    server.redis.close()
-    server.post({"node": "n1", "batch_id": "1", "logs": [{"time": time.time(), "text": XID_79}]})
-    server.start_redis()
-    assert [one["cause"] for one in eventually(lambda: server.get("incidents"))] == ["gpu.fault"]

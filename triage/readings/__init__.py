@@ -1,7 +1,10 @@
 """Rules on readings: they turn a node's recent series into observations."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
+
+import numpy as np
 
 from triage.observation import Observation
 from triage.readings.conditions import conditions
@@ -48,3 +51,10 @@ def observe(
                 found += edges
                 undecided |= waiting
     return Findings(sorted(found, key=lambda seen: seen.time), undecided)
+
+
+@lru_cache(maxsize=1024)
+def is_alarming(signal: str, value: float) -> bool:
+    """Whether a signal that has never had another value could show a fault."""
+    series = Series(np.zeros(1), np.array([value]))
+    return any(one.holds(series, None)[0] for one in conditions(BUILT_IN.thresholds) if one.signal == signal)

@@ -31,7 +31,9 @@ class Migration(migrations.Migration):
                 ("boot_id", models.CharField(blank=True, max_length=64)),
                 (
                     "key",
-                    models.BigIntegerField(help_text="Of its boot and sequence number, to drop a replay", null=True),
+                    models.BigIntegerField(
+                        help_text="Of its node, boot and sequence number, to drop a replay", null=True
+                    ),
                 ),
                 ("received_at", models.DateTimeField()),
                 ("triaged", models.BooleanField(default=False)),
@@ -95,7 +97,7 @@ class Migration(migrations.Migration):
                     models.Index(fields=["node", "time"], name="events_even_node_id_e27505_idx"),
                     models.Index(fields=["job", "time"], name="events_even_job_id_3f7d5b_idx"),
                     models.Index(fields=["kind", "time"], name="events_even_kind_3f4d7f_idx"),
-                    models.Index(fields=["node", "key"], name="events_even_node_id_be4879_idx"),
+                    models.Index(fields=["key"], name="events_even_key_368a81_idx"),
                     models.Index(
                         condition=models.Q(("triaged", False)), fields=["node", "id"], name="untriaged_events"
                     ),

@@ -71,7 +71,10 @@ class Migration(migrations.Migration):
                 ("description_digest", models.BigIntegerField(default=0)),
                 ("jobs_digest", models.BigIntegerField(default=0)),
                 ("read_at", models.DateTimeField(help_text="Of its newest reading", null=True)),
-                ("latest", models.JSONField(default=dict, help_text="By device: a fleet.latest.Latest")),
+                (
+                    "latest_data",
+                    models.BinaryField(default=b"", help_text="By device: a fleet.latest.Latest, in MessagePack"),
+                ),
                 ("layout_digest", models.BigIntegerField(default=0)),
                 ("watched_digest", models.BigIntegerField(default=0)),
             ],

@@ -68,6 +68,10 @@ class Migration(migrations.Migration):
                     "planned",
                     models.BooleanField(default=False, help_text="It began in a silence, and has not outlasted it"),
                 ),
+                (
+                    "readings_kept",
+                    models.BooleanField(default=False, help_text="Those around its start have been saved from ageing"),
+                ),
                 ("started_at", models.DateTimeField(db_index=True)),
                 ("last_evidence_at", models.DateTimeField()),
                 ("opened_at", models.DateTimeField(default=django.utils.timezone.now)),
@@ -282,6 +286,12 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("due_at", models.DateTimeField(db_index=True)),
+                (
+                    "is_urgent",
+                    models.BooleanField(
+                        default=True, help_text="Not where readings are only new to us, and show no change"
+                    ),
+                ),
                 ("readings_from", models.DateTimeField(null=True)),
                 ("readings_until", models.DateTimeField(help_text="Empty: up to the newest", null=True)),
                 (

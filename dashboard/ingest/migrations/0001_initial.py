@@ -16,10 +16,10 @@ class Migration(migrations.Migration):
                 (
                     "pk",
                     models.CompositePrimaryKey(
-                        "node", "batch_key", blank=True, editable=False, primary_key=True, serialize=False
+                        "batch_key", "node", blank=True, editable=False, primary_key=True, serialize=False
                     ),
                 ),
-                ("batch_key", models.BigIntegerField()),
+                ("batch_key", models.BigIntegerField(help_text="Of the node's name and the batch's id")),
                 ("received_at", models.DateTimeField(db_index=True)),
                 (
                     "node",

@@ -108,6 +108,44 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="KeptBlock",
+            fields=[
+                ("start", models.DateTimeField()),
+                ("end", models.DateTimeField()),
+                ("data", models.BinaryField()),
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "node", "start", "batch_key", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("batch_key", models.BigIntegerField()),
+                (
+                    "node",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="fleet.node",
+                    ),
+                ),
+                (
+                    "layout",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="telemetry.storedlayout",
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
             name="HourBlock",
             fields=[
                 ("start", models.DateTimeField()),

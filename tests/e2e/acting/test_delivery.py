@@ -1,12 +1,9 @@
 """From a kernel log to a receiver, through real processes."""
 
-import os
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-import psutil
 import pytest
 from standardwebhooks import Webhook
 
@@ -47,9 +44,8 @@ def test_a_message_survives_a_kill_in_the_middle_of_its_delivery(server, receive
     server.post(xid_79("n1"))
     eventually(lambda: receiver.requests)
     admin(server, f"incidents/{server.get('incidents')[0]['id']}/resolve")
-    for started in map(psutil.Process, [one.pid for one in server.processes.values()]):
-        for one in [started, *started.children(recursive=True)]:
-            os.kill(one.pid, signal.SIGKILL)
+    for name in server.processes:
+        server.kill(name)
     is_dead.set()
     server.stop()
     server.start()

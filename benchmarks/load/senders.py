@@ -1,0 +1,76 @@
+"""Posts to a server on loopback as agents do: each node on a connection of its own, one request at a time."""
+
+import asyncio
+import itertools
+import re
+import time
+from collections import defaultdict
+from contextlib import asynccontextmanager
+
+
+class Senders:
+    def __init__(self, port, path, headers_of, as_it_leaves=bytes):
+        self._port, self._path, self.headers_of = port, path, headers_of
+        self._connections, self._locks = {}, defaultdict(asyncio.Lock)
+        self._as_it_leaves, self.retries = as_it_leaves, 0
+
+    async def post(self, node, body):
+        """Return the answer's body, once it is a success."""
+        headers = "".join(f"{name}: {value}\r\n" for name, value in self.headers_of(node).items())
+        head = f"POST {self._path} HTTP/1.1\r\nHost: localhost\r\n{headers}Content-Length: {len(body)}\r\n\r\n"
+        async with self._locks[node]:
+            for _ in range(60):
+                try:
+                    status, answer = await self._exchange(node, head.encode() + self._as_it_leaves(body))
+                except (ConnectionError, asyncio.IncompleteReadError):  # it had been idle for too long
+                    self._connections.pop(node)[1].close()
+                    continue
+                if status < 500:
+                    break
+                self.retries += 1
+                await asyncio.sleep(1)
+        assert status < 300, (status, answer)
+        return answer
+
+    async def post_all(self, bodies, at_once=64):
+        """`bodies` yields each with its node."""
+
+        async def sender():
+            for node, body in bodies:
+                await self.post(node, body)
+
+        await asyncio.gather(*(sender() for _ in range(at_once)))
+
+    @asynccontextmanager
+    async def at_the_fleets_pace(self, fleet, body_of, delays):
+        """Each node has its moment in a round, and `delays` gets how long after it the answer came."""
+
+        async def send(node, due):
+            await self.post(node, body_of(node, due))
+            delays.append(time.time() - due)
+
+        async def keep_sending():
+            for turn in itertools.count():
+                due = began + turn * fleet.interval_s / len(fleet.nodes)
+                await asyncio.sleep(due - time.time())
+                tasks.create_task(send(fleet.nodes[turn % len(fleet.nodes)], due))
+
+        began = time.time()
+        async with asyncio.TaskGroup() as tasks:
+            pace = tasks.create_task(keep_sending())
+            yield
+            pace.cancel()
+        for _, writer in self._connections.values():
+            writer.close()
+        self._connections.clear()
+
+    async def _exchange(self, node, request):
+        if node not in self._connections:
+            self._connections[node] = await asyncio.open_connection("127.0.0.1", self._port)
+        reader, writer = self._connections[node]
+        writer.write(request)
+        head = await reader.readuntil(b"\r\n\r\n")
+        if b"chunked" in head:
+            return int(head[9:12]), await reader.readuntil(b"0\r\n\r\n")
+        length = re.search(rb"content-length: (\d+)", head, re.IGNORECASE)
+        return int(head[9:12]), await reader.readexactly(int(length[1]) if length else 0)

@@ -1,0 +1,47 @@
+"""Writes many rows in one statement. For ingest, `bulk_create` costs more than the database does."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from django.db import connections, models
+
+Row = dict[str, Any]  # by column
+
+
+def insert(model: type[models.Model], rows: Sequence[Row], replace: bool = False) -> None:
+    """All rows name the same columns. One that is already there is left alone, or else replaced."""
+    if not rows:
+        return
+    connection = connections["default"]
+    statement, fields = _statement(model, tuple(rows[0]), replace)
+    columns = [
+        [row[field.column] for row in rows] if field.column in rows[0] else [field.get_default()] * len(rows)
+        for field in fields
+    ]
+    with connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            cursor.execute(statement, columns)
+            return
+        for field, column in zip(fields, columns, strict=True):
+            if isinstance(field, models.DateTimeField):
+                column[:] = map(connection.ops.adapt_datetimefield_value, column)
+        cursor.executemany(statement, list(zip(*columns, strict=True)))
+
+
+@cache
+def _statement(
+    model: type[models.Model], given: tuple[str, ...], replace: bool
+) -> tuple[str, list["models.Field[Any, Any]"]]:
+    connection, meta = connections["default"], model._meta
+    fields = [one for one in meta.concrete_fields if one.column in given or not (one.null or one.primary_key)]
+    names = [f'"{field.column}"' for field in fields]
+    if connection.vendor == "postgresql":
+        # Cast to a varchar of some length, a value would be cut short without a word.
+        types = (str(field.db_type(connection)).partition("(")[0] for field in fields)
+        source = f"SELECT * FROM unnest({', '.join(f'%s::{one}[]' for one in types)})"
+    else:
+        source = f"VALUES ({', '.join(['%s'] * len(fields))})"
+    changes = ", ".join(f"{name} = excluded.{name}" for name in names)
+    conflict = f"({meta.pk.column}) DO UPDATE SET {changes}" if replace else "DO NOTHING"
+    return f"INSERT INTO {meta.db_table} ({', '.join(names)}) {source} ON CONFLICT {conflict}", fields

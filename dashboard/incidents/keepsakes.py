@@ -1,0 +1,19 @@
+"""Saves the readings around an incident from ageing out with the rest."""
+
+from datetime import datetime, timedelta
+
+from dashboard.incidents.models import Incident
+from dashboard.telemetry.read import keep
+
+AROUND = timedelta(minutes=15)
+_NODES = 8
+_BLOCKS_REACH_BACK = timedelta(hours=1)
+
+
+def keep_readings(expiring_before: datetime, now: datetime) -> None:
+    """As late as can be, when the culprit is best known."""
+    due = Incident.objects.filter(readings_kept=False, started_at__lt=expiring_before + AROUND + _BLOCKS_REACH_BACK)
+    for incident in due.only("started_at"):
+        for node_id in incident.nodes.values_list("pk", flat=True)[:_NODES]:
+            keep(node_id, incident.started_at - AROUND, incident.started_at + AROUND)
+        due.filter(pk=incident.pk, started_at__lt=now - 2 * AROUND).update(readings_kept=True)

@@ -1,0 +1,56 @@
+"""Stores a group of batches, rings for triage, and words the reply to each."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from django.conf import settings
+
+from dashboard.drains.returning import CHECK_SOURCE, check_wanted, record_check
+from dashboard.incidents.tasks import ring
+from dashboard.ingest.decode import Arrival
+from dashboard.ingest.store import store
+from dashboard.jobs.claims import settle
+
+Reply = dict[str, Any]  # as api.Accepted describes it
+RETRY_AFTER_S = 5
+BUSY = "The database is busy. Try again shortly."
+_SPOOLED_AFTER_INTERVALS = 3
+_REPLAYS_SHARE = 0.4  # of the time, for storing them. Taking them in costs about as much again
+
+
+class Pacer:
+    """Hands out turns to the nodes that empty their spools, so that they leave no queue for a new fault to wait in."""
+
+    def __init__(self) -> None:
+        self._next_turn = 0.0
+
+    def pause_s(self, now: float, cost_s: float) -> float:
+        longest_s = settings.BATCH_INTERVAL.total_seconds() / 2  # or the spool would never shrink
+        self._next_turn = min(max(self._next_turn, now) + cost_s / _REPLAYS_SHARE, now + longest_s)
+        return round(self._next_turn - now, 3)
+
+
+_pacer = Pacer()
+
+
+def accept(arrivals: Sequence[Arrival]) -> list[Reply]:
+    began = time.monotonic()
+    stored = store(arrivals)
+    ring(stored.to_triage, job_lines=stored.has_job_lines)
+    cost_s = (time.monotonic() - began) / len(arrivals)
+    return [_reply(one, duplicate, cost_s) for one, duplicate in zip(arrivals, stored.duplicates, strict=True)]
+
+
+def _reply(arrival: Arrival, duplicate: bool, cost_s: float) -> Reply:
+    batch, interval_s = arrival.batch, settings.BATCH_INTERVAL.total_seconds()
+    reply: Reply = {"duplicate": duplicate, "interval_s": interval_s}
+    if claims := settle(batch.node, batch.claims, arrival.received_at):
+        reply["claims"] = claims
+    if batch.check:
+        record_check(batch.node, batch.check, arrival.received_at)
+    if CHECK_SOURCE in (batch.sources or {}) and (check := check_wanted(batch.node)):
+        reply["check"] = check
+    if arrival.table and arrival.spooled_s > _SPOOLED_AFTER_INTERVALS * interval_s:
+        reply["pause_s"] = _pacer.pause_s(time.monotonic(), cost_s)
+    return reply
