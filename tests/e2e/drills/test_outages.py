@@ -149,7 +149,11 @@ def test_two_workers_judge_one_job_at_once(server, load):
             list(nodes.map(load.send, [load.lines(culprit, XID_79), *bodies]))
         [[job_id]] = query(server, "SELECT id FROM jobs_job")
         for _ in range(40):
-            query(server, "INSERT INTO incidents_jobtriagerequest (job_id, about, due_at) VALUES (%s, now(), now()) RETURNING 1", job_id)
+            query(
+                server,
+                "INSERT INTO incidents_jobtriagerequest (job_id, about, due_at) VALUES (%s, now(), now()) RETURNING 1",
+                job_id,
+            )
             celery.send_task("dashboard.incidents.tasks.job", [job_id])
     eventually(lambda: not query(server, "SELECT 1 FROM incidents_jobtriagerequest WHERE due_at <= now()"))
     [incident] = eventually(lambda: server.get("incidents", job="77"))
