@@ -4,7 +4,6 @@ import logging
 from typing import Any
 
 from django.core import exceptions
-from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, ValidationError
@@ -15,6 +14,7 @@ from dashboard.access.models import Role
 from dashboard.ingest import schema
 from dashboard.ingest.accept import BUSY, RETRY_AFTER_S
 from dashboard.ingest.commit import Busy
+from dashboard.outages import OUTAGES
 from triage.site import BadRules
 
 logger = logging.getLogger(__name__)
@@ -73,11 +73,12 @@ def bad_rules(request: HttpRequest, error: Any) -> HttpResponse:
     return api.create_response(request, {"detail": f"text: {error}"}, status=422)
 
 
-@api.exception_handler(Busy)
-@api.exception_handler(InterfaceError)
-@api.exception_handler(OperationalError)
 def busy(request: HttpRequest, error: Any) -> HttpResponse:
     logger.warning("The database is busy or out of reach: %r", error)
     response = api.create_response(request, {"detail": BUSY}, status=503)
     response["Retry-After"] = str(RETRY_AFTER_S)
     return response
+
+
+for passing in (Busy, *OUTAGES):
+    api.add_exception_handler(passing, busy)

@@ -1,10 +1,8 @@
 """Django answers some requests before the API sees them. A script needs those answers in JSON too."""
 
-from collections.abc import Callable
-
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
-View = Callable[[HttpRequest], HttpResponse]
+from dashboard.pages.middleware import View
 
 
 def errors_as_json(get_response: View) -> View:

@@ -54,9 +54,9 @@ def _copy(model: type[models.Model]) -> int:
     fields, target, copied = model._meta.concrete_fields, connections["default"], 0
     rows = model._base_manager.using(_SOURCE).order_by().values_list(*(field.attname for field in fields))
     columns = ", ".join(target.ops.quote_name(field.column) for field in fields)
-    with target.cursor() as cursor, target.wrap_database_errors:
-        with cursor.copy(f"COPY {model._meta.db_table} ({columns}) FROM STDIN") as copy:
-            for row in rows.iterator():
-                copy.write_row([one.get_db_prep_save(value, target) for one, value in zip(fields, row, strict=True)])
-                copied += 1
+    statement = f"COPY {model._meta.db_table} ({columns}) FROM STDIN"
+    with target.cursor() as cursor, target.wrap_database_errors, cursor.copy(statement) as copy:
+        for row in rows.iterator():
+            copy.write_row([one.get_db_prep_save(value, target) for one, value in zip(fields, row, strict=True)])
+            copied += 1
     return copied

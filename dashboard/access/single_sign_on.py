@@ -1,7 +1,5 @@
 """Signs in whoever a trusted proxy names in a header."""
 
-from collections.abc import Callable
-
 from django.conf import settings
 from django.contrib.auth import login
 from django.contrib.auth.hashers import make_password
@@ -10,8 +8,7 @@ from django.http import HttpRequest, HttpResponse
 
 from dashboard.access.models import Role, User
 from dashboard.access.proxies import is_from_a_proxy
-
-View = Callable[[HttpRequest], HttpResponse]
+from dashboard.pages.middleware import View
 
 
 def believe_the_proxy(get_response: View) -> View:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from dashboard.fleet.latest import Latest, unpack
+from dashboard.fleet.latest import unpack
 from dashboard.fleet.models import Gpu, NodeState
 
 TRAITS = {
@@ -15,7 +15,6 @@ TRAITS = {
     "mig": "MIG",
 }
 _UNITS = {"memory": " MiB", "power_limit": " W"}
-_SETTINGS = slice(Latest._fields.index("power_limit_w"), Latest._fields.index("nvlinks_up") + 1)
 _ODD_UP_TO = 1 / 4  # of as many as have the commonest value
 
 
@@ -48,7 +47,7 @@ class Model(NamedTuple):
 
 def take_stock() -> list[Model]:
     packed = NodeState.objects.values_list("latest_data", flat=True)
-    settings = {uuid: latest[_SETTINGS] for data in packed for uuid, latest in unpack(data).items()}
+    settings = {uuid: (one.power_limit_w, one.nvlinks_up) for data in packed for uuid, one in unpack(data).items()}
     alike: dict[tuple[Any, ...], list[Listed]] = defaultdict(list)
     rows = Gpu.objects.exclude(node=None).order_by()
     for row in rows.values_list("uuid", "node__name", "pci", "model", "memory_mib", "driver", "vbios", "mig"):

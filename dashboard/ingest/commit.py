@@ -9,7 +9,8 @@ from dashboard.outages import OUTAGES
 PATIENCE_S = 5
 LARGEST_GROUP = 128  # that is worth waiting for
 _LULL_S, _MOST_LULLS = 0.04, 15
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Busy(Exception):

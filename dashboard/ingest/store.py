@@ -63,7 +63,7 @@ def _lock_states(arrivals: Sequence[Arrival]) -> dict[str, NodeState]:
         .select_for_update(of=["self"])
         .order_by("pk")
     )
-    states = {state.name: state for state in locked}
+    states: dict[str, NodeState] = {state.name: state for state in locked}
     if len(states) == len(first):
         return states
     new = {name: first[name] for name in sorted(first.keys() - states.keys())}

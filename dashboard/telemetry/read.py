@@ -50,7 +50,7 @@ def rollups(node_id: int, since: datetime, until: datetime, signals: frozenset[s
 
 def keep(node_id: int, since: datetime, until: datetime) -> None:
     """Save these readings from ageing out."""
-    bulk.insert(KeptBlock, list(_raw(node_id, since, until).values()))
+    bulk.insert(KeptBlock, [dict(row) for row in _raw(node_id, since, until).values()])
 
 
 def _raw(node_id: int, since: datetime, until: datetime, model: type[Block] = RawBlock) -> QuerySet[Block]:

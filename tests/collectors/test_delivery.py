@@ -193,3 +193,19 @@ def test_a_diskless_node_keeps_the_token_from_its_file(node, server, write):
     node.start("--no-enrol", "--token-file", write("token", f"{SHARED_TOKEN}\r\n"))
     eventually(lambda: server.batches)
     assert server.tokens == {}
+
+
+def test_readings_pause_when_the_server_asks_and_a_fault_does_not(node, server):
+    def pause_after_readings(batch):
+        server.batches.append(batch)
+        return 200, {"interval_s": 0.1} | ({"pause_s": 600} if batch["series"] else {})
+
+    server.objection = pause_after_readings
+    node.start()
+    eventually(lambda: any(batch["series"] for batch in server.batches))
+    time.sleep(2.5)
+    node.log(XID)
+    eventually(lambda: server.logs(XID))
+    assert sum(bool(batch["series"]) for batch in server.batches) == 1
+    node.stop()
+    assert sum(bool(batch["series"]) for batch in server.batches) > 2

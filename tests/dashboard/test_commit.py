@@ -45,3 +45,17 @@ def test_a_batch_behind_a_stuck_commit_is_turned_away(monkeypatch):
         store.let_go.set()
     shared.submit("later")
     assert store.groups == [["first"], ["later"]]
+
+
+def test_on_a_crowded_server_readings_wait_for_more_and_a_log_line_does_not(monkeypatch):
+    monkeypatch.setattr(commit, "_LULL_S", 60)
+    shared = commit.SharedCommit(store := SlowStore())
+    store.let_go.set()
+    shared.submit("alone", can_wait=True)
+    shared._is_crowded = True
+    with ThreadPoolExecutor(2) as pool:
+        for name in ("a", "b"):
+            pool.submit(shared.submit, name, can_wait=True)
+        eventually(lambda: len(shared._open.items) == 2)
+        shared.submit("line")
+    assert store.groups == [["alone"], ["a", "b", "line"]]

@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
+from django.apps import apps
 from django.db import connection
 from django.utils import timezone
 from hypothesis import given, settings
@@ -11,14 +12,18 @@ from collectors.block import Series, encode_block
 from dashboard.clock import moment
 from dashboard.events.models import Event
 from dashboard.fleet.models import Node
+from dashboard.incidents.models import TriageRequest
+from dashboard.incidents.tasks import look_over
 from dashboard.ingest.models import Receipt
-from dashboard.ingest.tasks import expire_as_of
+from dashboard.ingest.tasks import expire, expire_as_of
+from dashboard.power.tasks import read_meter
 from dashboard.telemetry import read
 from dashboard.telemetry.layout import Layout, parse_layout
 from dashboard.telemetry.models import RAW, HourBlock, MinuteBlock, PendingRollup, RawBlock
 from dashboard.telemetry.table import Table
 from dashboard.telemetry.tasks import roll_up
 from tests.dashboard.batches import ago, xid
+from tests.dashboard.jobs.training import Training
 
 HOUR, DAY = 3600, 86400
 SIGNALS = frozenset({"temperature_c", "clock_reasons"})
@@ -117,3 +122,40 @@ def test_rows_move_into_a_new_partition_and_leave_with_it(node):
     assert homes() == [name := f"telemetry_rawblock_{then:%Y%m%d}"]
     RAW.expire(then + timedelta(days=1))
     assert (homes(), name in connection.introspection.table_names(include_views=True)) == ([], False)
+
+
+def test_the_readings_around_an_incident_outlive_the_rest(node, clock):
+    began = ago(0)
+    for minutes in (-60, -5, 5):
+        node.send(readings=node.series("temperature_c", [70 + minutes], began + 60 * minutes))
+    node.send(logs=[xid(79)])
+    clock.advance(500 * DAY)
+    roll_up()
+    for _ in range(2):
+        expire_as_of(timezone.now())
+    assert not RawBlock.objects.exists()
+    kept = read.readings(Node.objects.get().pk, moment(began - 2 * HOUR), moment(began + HOUR))
+    assert kept[node.uuid()]["temperature_c"].values.tolist() == [65, 75]
+
+
+def test_what_is_stored_levels_off(client_with, clock):
+    clock.advance(-ago(0) % DAY)
+    job, rows = Training(client_with("agent"), clock, nodes=1), []
+    for _ in range(10):
+        job.run(20, prints=True)
+        clock.advance(2 * HOUR)
+        roll_up()
+        read_meter()
+        expire()
+        rows.append({model._meta.label: model._base_manager.count() for model in apps.get_models()})
+        clock.advance(100 * DAY - 2 * HOUR - 20)
+    assert rows[-1] == rows[-4]
+    assert all(rows[-1][model._meta.label] for model in (RawBlock, MinuteBlock, HourBlock, Event))
+
+
+def test_calm_readings_after_a_gap_are_left_to_upkeep(node):
+    node.send(readings=node.readings(ago(HOUR)))
+    node.post(node.batch(readings=node.readings()))
+    assert [one.is_urgent for one in TriageRequest.objects.all()] == [False]
+    look_over()
+    assert not TriageRequest.objects.exists()

@@ -1,0 +1,130 @@
+"""The way in that our agents' batches take, around Django's request cycle."""
+
+import io
+import json
+from wsgiref.util import setup_testing_defaults
+
+import pytest
+from django.db import OperationalError, connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+from collectors import batch
+from dashboard.access import enrolment
+from dashboard.access.models import Role, Token
+from dashboard.ingest import express
+from dashboard.ingest.accept import Pacer, accept
+from dashboard.ingest.decode import decode
+from dashboard.jobs.models import Attempt
+from dashboard.telemetry.models import RawBlock
+from tests.dashboard.batches import FakeNode, ago, packed
+
+HANDED_ON = "599 For Django"
+
+
+def reading(name="n1", id="b-1", seconds_ago=0, **more):
+    return packed({"node": name, "batch_id": id, **more}, ago(seconds_ago), {(f"GPU-{name}", "power_w", 0): [500]})
+
+
+@pytest.fixture
+def post(db, monkeypatch):
+    """Gives the status and the answer. What stands in for Django answers with the body that it was handed."""
+
+    def django(environ, start_response):
+        start_response(HANDED_ON, [])
+        return [environ["wsgi.input"].read()]
+
+    def post(body, token, **more):
+        environ = {"REQUEST_METHOD": "POST", "PATH_INFO": "/api/v1/ingest", "CONTENT_TYPE": batch.CONTENT_TYPE}
+        environ |= {"CONTENT_LENGTH": str(len(body)), "wsgi.input": io.BytesIO(body), **more}
+        setup_testing_defaults(environ := environ | {"HTTP_AUTHORIZATION": f"Bearer {token}"})
+        statuses = []
+        answer = b"".join(lane(environ, lambda status, _: statuses.append(status)))
+        return statuses[0], answer if statuses == [HANDED_ON] else json.loads(answer)
+
+    lane = express.ExpressLane(django)
+    monkeypatch.setattr(lane._commits, "_store", express._take)  # in this thread, which holds the test's transaction
+    return post
+
+
+@pytest.fixture
+def token(db):
+    return Token.issue("nodes", Role.AGENT)
+
+
+def test_a_batch_is_stored_once(post, token):
+    body = reading()
+    assert [post(body, token) for _ in range(2)] == [
+        ("200 OK", {"duplicate": duplicate, "interval_s": 10}) for duplicate in (False, True)
+    ]
+    assert RawBlock.objects.count() == 1
+
+
+def test_whatever_it_does_not_take_reaches_django_whole(post, token):
+    enrolment.enrol(Token.objects.get(), "enrolled", own := "x" * 40)
+    revoked = Token.issue("revoked", Role.AGENT)
+    Token.objects.filter(name="revoked").revoke()
+    for body, secret, more in [
+        (reading(), "unknown", {}),
+        (reading(), revoked, {}),
+        (reading(), Token.issue("viewer", Role.VIEWER), {}),
+        (reading("enrolled"), token, {}),
+        (reading(), own, {}),
+        (reading()[:-3], token, {}),
+        (reading() + bytes(2**16), token, {}),
+        (reading(), token, {"HTTP_CONTENT_ENCODING": "gzip"}),
+        (reading(), token, {"CONTENT_TYPE": "application/json"}),
+    ]:
+        assert post(body, secret, **more) == (HANDED_ON, body)
+    assert not RawBlock.objects.exists()
+    assert post(reading("enrolled"), own)[0] == "200 OK"
+
+
+def test_without_its_database_it_says_to_try_again(post, token, monkeypatch):
+    def refuse(*_):
+        raise OperationalError
+
+    monkeypatch.setattr(connection, "close", lambda: None)
+    with connection.execute_wrapper(refuse):
+        assert post(reading(), token)[0] == "503 Service Unavailable"
+
+
+def test_only_a_node_that_empties_its_spool_is_paced(post, token):
+    def reply(spooled_s):
+        body = reading(id=str(spooled_s), seconds_ago=spooled_s, created_at=ago(spooled_s))
+        return post(batch.stamp(body, ago(0)), token)[1]
+
+    assert ("pause_s" in reply(1), "pause_s" in reply(3600)) == (False, True)
+
+
+def test_turns_are_spread_out_and_never_so_far_that_a_spool_grows():
+    pacer = Pacer()
+    pauses = [pacer.pause_s(100, cost_s=0.002) for _ in range(2048)]
+    assert (pauses[:3], max(pauses)) == ([0.005, 0.01, 0.015], 5)
+    assert pacer.pause_s(200, cost_s=0.002) == 0.005
+
+
+def group(nodes, of_node):
+    bodies = [json.dumps(node.batch(**of_node(number, node))).encode() for number, node in enumerate(nodes)]
+    with CaptureQueriesContext(connection) as queries:
+        accept([decode(body, timezone.now()) for body in bodies])
+    return len(queries)
+
+
+def test_a_larger_group_takes_no_more_queries(db):
+    nodes = [FakeNode(None, f"n{number}") for number in range(12)]
+
+    def readings(_, node):
+        return {"readings": node.readings()}
+
+    def job(number, node):
+        gpus = [{"uuid": node.uuid(slot), "rank": 4 * int(node.name[1:]) + slot} for slot in range(4)]
+        line = {"time": ago(0), "source": "job", "job": "7", "text": "step 1"}
+        return {"jobs": [{"id": "7", "run": node.name, "started_at": started_at, "gpus": gpus}], "logs": [line]}
+
+    started_at = ago(60)
+    group(nodes, readings)
+    assert group(nodes[:2], readings) == group(nodes[2:], readings)
+    group(nodes[:1], job)
+    assert group(nodes[1:3], job) == group(nodes[3:], job)
+    assert list(Attempt.objects.values_list("node_count", "gpus_seen", "rank_count")) == [(12, 48, 48)]

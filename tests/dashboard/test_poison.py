@@ -1,0 +1,84 @@
+"""A record that breaks our own code is set aside, and the work behind it goes on."""
+
+import pytest
+from django.db import OperationalError
+
+from dashboard.events.models import Event
+from dashboard.incidents import evidence, job_lines, tasks
+from dashboard.progress import tasks as progress
+from dashboard.progress.models import Report
+from dashboard.status.models import SetAside
+from dashboard.telemetry.models import MinuteBlock, PendingRollup, RawBlock
+from dashboard.telemetry.tasks import roll_up
+from tests.dashboard.batches import ago, xid
+from tests.dashboard.jobs.training import Training
+from tests.dashboard.pages.reading import text
+
+POISON = "<b>poison</b>"
+
+
+@pytest.fixture
+def choking(monkeypatch):
+    def choking(error):
+        def recognise(line, *more, **options):
+            if line == POISON:
+                raise error
+            return recognise_well(line, *more, **options)
+
+        recognise_well = evidence.recognise
+        for module in (evidence, job_lines):
+            monkeypatch.setattr(module, "recognise", recognise)
+
+    return choking
+
+
+def work_off():
+    for _ in range(20):
+        tasks.node(Event.objects.first().node_id)
+        tasks.lines_of_jobs()
+
+
+@pytest.mark.parametrize("origin", [{"source": "kernel"}, {"source": "job", "job": "7"}])
+def test_a_line(node, get, viewer, choking, origin):
+    choking(ZeroDivisionError("a bug of ours"))
+    lines = [{"time": ago(1), "text": words, **origin} for words in ("before", POISON, "after")]
+    node.post(node.batch(logs=[*lines, xid(79)]))
+    work_off()
+    assert [one["cause"] for one in get("incidents")] == ["gpu.fault"]
+    assert not Event.objects.filter(triaged=False).exists()
+    assert [one.text for one in Event.objects.filter(title__startswith="Set aside")] == [POISON]
+    [record] = SetAside.objects.all()
+    assert (POISON in record.records, "a bug of ours" in text(viewer.get("/status/"))) == (True, True)
+
+
+def test_an_outage_is_no_fault_of_the_record(node, choking):
+    choking(OperationalError())
+    node.post(node.batch(logs=[{"time": ago(1), "text": POISON}]))
+    with pytest.raises(OperationalError):
+        work_off()
+    assert (SetAside.objects.count(), Event.objects.get().triaged) == (0, False)
+
+
+def test_damaged_readings(node):
+    start = ago(5 * 3600) // 3600 * 3600
+    for second in range(3):
+        node.send(readings=node.readings(start + second))
+    RawBlock.objects.filter(start=RawBlock.objects.earliest("start").start).update(data=b"damaged")
+    roll_up()
+    roll_up()
+    assert [one.subject for one in SetAside.objects.all()] == ["damaged readings of node-017"]
+    assert (RawBlock.objects.count(), MinuteBlock.objects.count(), PendingRollup.objects.count()) == (2, 1, 0)
+
+
+def test_a_report_of_progress(client_with, clock, monkeypatch):
+    job = Training(client_with("agent"), clock)
+    job.run(20)
+    monkeypatch.setattr("tests.dashboard.jobs.training.run_triage", lambda: None)
+    monkeypatch.setattr(progress.watch, "apply_async", lambda arguments, **_: progress.watch(*arguments))
+    job.run(20)
+    Report.objects.filter(pk=Report.objects.order_by("pk")[1].pk).update(data=b"damaged")
+    for _ in range(5):
+        clock.advance(10)
+        progress.sweep()
+    assert [one.subject for one in SetAside.objects.all()] == ["a report of a job's progress"]
+    assert not Report.objects.exists()
