@@ -8,7 +8,7 @@ x-rankwatch: &rankwatch
     DATABASE_URL: postgres://rankwatch:${POSTGRES_PASSWORD:?Set it in .env, in letters and digits}@postgres/rankwatch
     REDIS_URL: redis://redis/0
     RANKWATCH_SECRET_KEY: ${RANKWATCH_SECRET_KEY:?Set it in .env, to 50 or more random characters}
-    RANKWATCH_WEB_PROCESSES: ${RANKWATCH_WEB_PROCESSES:-2}
+    RANKWATCH_WEB_PROCESSES: ${RANKWATCH_WEB_PROCESSES:-1}
     RANKWATCH_BATCH_SECONDS: ${RANKWATCH_BATCH_SECONDS:-10}
     RANKWATCH_URL: ${RANKWATCH_URL:-}
     RANKWATCH_TRUSTED_PROXIES: ${RANKWATCH_TRUSTED_PROXIES:-}

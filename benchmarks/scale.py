@@ -18,6 +18,7 @@ from benchmarks.load.trial import Trial
 from tests.e2e.stack import Server
 
 PARTS = ("peers", "ingest", "stack", "alerts", "storm", "probes")
+_ON_ONE_SERVER = ({"ingest", "stack", "alerts"}, {"storm"}, {"probes"})  # a fault would take the blame for the next
 _LONGEST_REPLAY_S = 120
 
 
@@ -94,10 +95,11 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
     fleet = Fleet(options.gpus, options.interval)
     found = asyncio.run(measure_peers(fleet, options.seconds)) if "peers" in options.only else {}
-    if set(options.only) != {"peers"}:
-        settings = {"RANKWATCH_BATCH_SECONDS": str(options.interval)}
+    settings = {"RANKWATCH_BATCH_SECONDS": str(options.interval), "RANKWATCH_WEB_PROCESSES": "1"}
+    for parts in filter(None, (together & set(options.only) for together in _ON_ONE_SERVER)):
         with tempfile.TemporaryDirectory() as folder, Server(Path(folder), **settings) as server:
-            found |= asyncio.run(measure(server.prepared().start(), fleet, options.only, options.seconds))
+            fleet = Fleet(options.gpus, options.interval)
+            found |= asyncio.run(measure(server.prepared().start(), fleet, parts, options.seconds))
     if found.keys() >= {"prometheus", "ingest", "stack"}:
         compare(found)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import psycopg
 from django.db import connections, models
 
 Row = dict[str, Any]  # by column
@@ -21,7 +22,9 @@ def insert(model: type[models.Model], rows: Sequence[Row], replace: bool = False
     ]
     with connection.cursor() as cursor:
         if connection.vendor == "postgresql":
-            cursor.execute(statement, columns)
+            # Django's own cursor would spell every block out in hex, for the server to parse.
+            with connection.wrap_database_errors, psycopg.Cursor(cursor.connection) as binding:
+                binding.execute(statement, columns)
             return
         for field, column in zip(fields, columns, strict=True):
             if isinstance(field, models.DateTimeField):
@@ -39,7 +42,7 @@ def _statement(
     if connection.vendor == "postgresql":
         # Cast to a varchar of some length, a value would be cut short without a word.
         types = (str(field.db_type(connection)).partition("(")[0] for field in fields)
-        source = f"SELECT * FROM unnest({', '.join(f'%s::{one}[]' for one in types)})"
+        source = f"SELECT * FROM unnest({', '.join(f'%b::{one}[]' for one in types)})"
     else:
         source = f"VALUES ({', '.join(['%s'] * len(fields))})"
     changes = ", ".join(f"{name} = excluded.{name}" for name in names)

@@ -1,9 +1,11 @@
 """The Celery app, and the worker and beat that run inside the embedded server."""
 
+import gc
 import os
 import threading
+from typing import Any
 
-from celery import Celery, beat
+from celery import Celery, beat, signals
 from celery.worker import state
 
 from dashboard.background import in_background
@@ -14,6 +16,19 @@ os.environ.setdefault("CELERY_SKIP_CHECKS", "1")  # they would load every page i
 app = Celery("rankwatch")
 app.config_from_object("django.conf:settings", namespace="CELERY")
 app.autodiscover_tasks()
+
+
+class Scheduler(beat.Scheduler):
+    """Intervals need no state on disk."""
+
+    def adjust(self, n: Any, drift: float = 0) -> Any:
+        """Celery's own wakes 10 ms early for each task, and spins until it is due."""
+        return n
+
+
+@signals.worker_before_create_process.connect
+def share_what_is_loaded(**_: object) -> None:
+    gc.freeze()
 
 
 @app.task

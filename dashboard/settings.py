@@ -171,7 +171,7 @@ CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_PUBLISH_RETRY = False
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
-CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # intervals need no state on disk
+CELERY_BEAT_SCHEDULER = "dashboard.celery:Scheduler"
 _URGENT = {
     "dashboard.incidents.tasks.sweep": 2,
     "dashboard.progress.tasks.sweep": 2,
@@ -186,7 +186,11 @@ _UPKEEP = {
     "dashboard.ingest.tasks.expire": 600,
 }
 # Upkeep never takes a worker from triage: it has a queue of its own, or in the embedded server a thread.
-CELERY_TASK_ROUTES = {task: {"queue": "upkeep"} for task in _UPKEEP}
+CELERY_TASK_ROUTES: dict[str, dict[str, Any]] = {task: {"queue": "upkeep"} for task in _UPKEEP}
+# A large job takes seconds, which a node's fault or an alert must not wait for. On Redis, 0 goes first.
+for _task in ("incidents.tasks.lines_of_jobs", "incidents.tasks.job", "progress.tasks.watch"):
+    CELERY_TASK_ROUTES[f"dashboard.{_task}"] = {"priority": 6}
+CELERY_WORKER_PREFETCH_MULTIPLIER = 1
 CELERY_BEAT_SCHEDULE: dict[str, dict[str, Any]] = {
     task: {"task": task, "schedule": seconds, "options": {"expires": 5 * seconds}}
     for task, seconds in (_URGENT | _UPKEEP).items()

@@ -35,8 +35,9 @@ class Scan(NamedTuple):
     skipped: list[str]
 
 
-def scan(name: str, stream: BinaryIO, site: SiteRules = BUILT_IN) -> Scan:
-    scanner = _Scanner(name, site)
+def scan(name: str, stream: BinaryIO, site: SiteRules = BUILT_IN, with_edges: bool = True) -> Scan:
+    """The edges are the first and the last dated line, which a caller that knows each line's time can do without."""
+    scanner = _Scanner(name, site, with_edges)
     for chunk, beyond, is_last in _chunks(stream):
         scanner.read(chunk, beyond, is_last)
     return scanner.finish()
@@ -61,8 +62,8 @@ def _search(site: SiteRules) -> tuple[BytesAhoCorasick, list[int]]:
 
 
 class _Scanner:
-    def __init__(self, name: str, site: SiteRules) -> None:
-        self._name, self._site = name, site
+    def __init__(self, name: str, site: SiteRules, with_edges: bool) -> None:
+        self._name, self._site, self._with_edges = name, site, with_edges
         self._folded: dict[tuple[object, ...], Observation] = {}
         self._allowed = [ALLOWANCE] * len(_search(site)[1])
         self._lines_before = self._passed_over = 0
@@ -93,9 +94,9 @@ class _Scanner:
             if seen := _observe(text, following, self._site):
                 self._keep(_dated(seen, _dmesg_minute(chunk, start) if _DMESG_DELTA.match(text) else text), line)
         first_line, self._lines_before = self._lines_before + 1, line - 1 + chunk.count(b"\n", counted_to)
-        if not self._edges:
+        if self._with_edges and not self._edges:
             self._note_edge(_text(chunk[:_SAMPLE]).splitlines(), first_line)
-        if is_last:
+        if self._with_edges and is_last:
             self._note_edge(_text(chunk[-_SAMPLE:]).splitlines()[::-1], self._lines_before + 1)
 
     def finish(self) -> Scan:

@@ -1,5 +1,6 @@
 """Runs the web application under Granian."""
 
+import ctypes
 import gc
 import multiprocessing.util
 import os
@@ -26,6 +27,7 @@ from dashboard.cli.companion import Companion
 _THREADS = 160  # most of them only wait for a shared commit
 _CONNECTIONS = 30_000  # every agent keeps one open
 _IDLE_MS = 75_000
+_M_ARENA_MAX = -8
 
 
 class Server:
@@ -77,6 +79,8 @@ class Server:
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError):  # macOS reports no limit, and refuses one
             resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        with suppress(AttributeError):  # glibc gives threads heaps of their own, and each keeps what a page once took
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
         # What is loaded before the fork, the web processes share. A connection must not cross it.
         get_resolver().check()
         gc.freeze()

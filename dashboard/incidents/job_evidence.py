@@ -148,7 +148,7 @@ def _identity(node: str, file: str, rank: int | None = None, pci: str | None = N
 def _read(file: str, events: list[tuple[str, datetime, int, int, str]], site: SiteRules) -> Iterator[Observation]:
     of_line = [(time, count) for _, time, _, count, text in events for _ in range(text.count("\n") + 1)]
     text = "\n".join(text for *_, text in events)
-    for seen in scan(file, io.BytesIO(text.encode()), site).observations:
+    for seen in scan(file, io.BytesIO(text.encode()), site, with_edges=False).observations:
         if seen.source == "job" and seen.line:  # whatever else a job prints, it is not the kernel
             time, count = of_line[seen.line - 1]
             facts = {name: value for name, value in seen.facts.items() if name not in ("zoneless", "yearless")}

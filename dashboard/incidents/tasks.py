@@ -17,6 +17,7 @@ from dashboard.incidents.job_triage import triage_job
 from dashboard.incidents.models import JobTriageRequest, TriageRequest
 from dashboard.incidents.node_triage import Sequel, triage_node
 from dashboard.incidents.revise import review_due
+from dashboard.incidents.turn import sole_judge
 from dashboard.incidents.unheard import notice_silent_nodes
 from dashboard.jobs.models import Job
 from dashboard.status.poison import Poisoned, narrowing, set_aside
@@ -86,11 +87,17 @@ def _pinned(queue: QuerySet[Event]) -> QuerySet[Event]:
 
 @app.task
 def job(job_id: int) -> None:
-    try:
-        narrowing(lambda _: triage_job(job_id, timezone.now()))
-    except Poisoned as poisoned:
-        sick = Job.objects.get(pk=job_id)
-        set_aside(f"the triage of job {sick.scheduler_id}, until its next news", sick.triage_requests.all(), poisoned)
+    requests = JobTriageRequest.objects.filter(job=job_id)
+    with sole_judge(job_id) as is_ours:
+        if not is_ours:
+            return
+        try:
+            narrowing(lambda _: triage_job(job_id, timezone.now()))
+        except Poisoned as poisoned:
+            name = Job.objects.get(pk=job_id).scheduler_id
+            set_aside(f"the triage of job {name}, until its next news", requests, poisoned)
+    if requests.exclude(about=None).exists():  # news that came meanwhile, and whose own task was turned away
+        ring(job_ids=[job_id])
 
 
 @app.task

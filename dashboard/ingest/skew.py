@@ -12,4 +12,4 @@ def correction(lag_s: float, last_lag_s: float | None, last_correction_s: float)
     could_be_delay = 0 < lag_s - last_correction_s <= _SLOWEST_DELIVERY_S
     if could_be_delay and last_lag_s is not None and abs(lag_s - last_lag_s) > _JITTER_S:
         return last_correction_s  # until a second batch agrees
-    return lag_s if abs(lag_s) > TOLERANCE_S else 0
+    return lag_s if abs(lag_s) > TOLERANCE_S else 0.0

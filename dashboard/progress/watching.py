@@ -43,7 +43,9 @@ def due_attempts(now: datetime) -> dict[int, list[int]]:
 def watch_attempt(attempt_id: int, report_ids: list[int], now: datetime) -> int | None:
     """Return the job, if it needs triage."""
     with transaction.atomic():
-        watch = Watch.objects.select_related("attempt__job").select_for_update(of=["self"]).get(pk=attempt_id)
+        free = Watch.objects.select_related("attempt__job").select_for_update(of=["self"], skip_locked=True)
+        if not (watch := free.filter(pk=attempt_id).first()):  # what another worker leaves, the next sweep finds
+            return None
         reports = Report.objects.filter(pk__in=report_ids)
         taken, is_due = list(reports.select_related("node")), watch.due_at is not None and watch.due_at <= now
         if not (taken or is_due):

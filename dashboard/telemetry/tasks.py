@@ -1,6 +1,7 @@
 import time
 from datetime import datetime, timedelta
 
+from django.db.models import Min
 from django.utils import timezone
 
 from dashboard.celery import app
@@ -18,8 +19,8 @@ _NODES_A_ROUND = 2_000
 @app.task
 def roll_up() -> None:
     now, deadline = timezone.now(), time.monotonic() + _BUDGET_S
-    due = PendingRollup.objects.filter(hour__lte=now - SETTLED_AFTER).order_by("hour").values_list("node", flat=True)
-    for node_id in dict.fromkeys(due[:_NODES_A_ROUND]):
+    due = PendingRollup.objects.filter(hour__lte=now - SETTLED_AFTER).values("node")
+    for node_id in due.annotate(since=Min("hour")).order_by("since").values_list("node", flat=True)[:_NODES_A_ROUND]:
         _roll_up(node_id, now)
         if time.monotonic() > deadline:
             return

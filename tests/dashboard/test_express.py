@@ -12,6 +12,7 @@ from django.utils import timezone
 from collectors import batch
 from dashboard.access import enrolment
 from dashboard.access.models import Role, Token
+from dashboard.fleet.models import NodeState
 from dashboard.ingest import express
 from dashboard.ingest.accept import Pacer, accept
 from dashboard.ingest.decode import decode
@@ -128,3 +129,10 @@ def test_a_larger_group_takes_no_more_queries(db):
     group(nodes[:1], job)
     assert group(nodes[1:3], job) == group(nodes[3:], job)
     assert list(Attempt.objects.values_list("node_count", "gpus_seen", "rank_count")) == [(12, 48, 48)]
+
+
+def test_right_and_wrong_clocks_share_a_group(db):
+    nodes = [FakeNode(None, f"n{number}") for number in range(3)]
+    for wrong_by_s in ([0, 500, 500], [0, 0, 500]):
+        group(nodes, lambda number, _, by_s=wrong_by_s: {"sent_at": ago(by_s[number])})
+    assert [round(one.clock_correction_s, -2) for one in NodeState.objects.order_by("pk")] == [0, 0, 500]

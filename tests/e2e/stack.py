@@ -6,10 +6,11 @@ import os
 import re
 import secrets
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import cache
 from pathlib import Path
 
@@ -129,6 +130,14 @@ class Server:
     def request(self, method, route, role, **options):
         headers = {"Authorization": f"Bearer {self.token(role)}"}
         return httpx.request(method, f"{self.url}/api/v1/{route}", headers=headers, timeout=60, verify=False, **options)
+
+    def query(self, statement, *values):
+        if self.is_embedded:
+            connection = sqlite3.connect(f"{self.env['RANKWATCH_DATA']}/rankwatch.sqlite3", 60, isolation_level=None)
+        else:
+            connection = psycopg.connect(self.env["DATABASE_URL"], autocommit=True)
+        with closing(connection):
+            return connection.execute(statement, *([values] if values else [])).fetchall()
 
     @property
     def output(self):

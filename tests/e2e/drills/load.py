@@ -1,14 +1,12 @@
 """Nodes that keep reporting to a real server, and the account of what it has promised them."""
 
 import itertools
-import sqlite3
 import threading
 import time
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import httpx
-import psycopg
 
 from collectors.batch import CONTENT_TYPE, pack
 from tests.dashboard.batches import packed
@@ -78,7 +76,7 @@ class Load:
         ]
         assert len({request.headers["webhook-id"] for request in self._openings()}) == len(self.faulty)
         with self._paused():
-            assert dict(query(self.server, _BLOCKS)) == self.acknowledged
+            assert dict(self.server.query(_BLOCKS)) == self.acknowledged
         assert all(status is None or status >= 500 for status in self.refusals)
 
     def _openings(self):
@@ -130,12 +128,3 @@ def under_load(server):
         admin(server, "rules", "PUT", text="[alerts]\nstorm = 1000")
         with Load(server, receiver).running() as load:
             yield load
-
-
-def query(server, statement, *values):
-    if server.is_embedded:
-        connection = sqlite3.connect(f"{server.env['RANKWATCH_DATA']}/rankwatch.sqlite3")
-    else:
-        connection = psycopg.connect(server.env["DATABASE_URL"], autocommit=True)
-    with closing(connection):
-        return connection.execute(statement, *([values] if values else [])).fetchall()

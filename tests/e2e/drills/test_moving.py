@@ -7,7 +7,6 @@ import pytest
 
 from tests.e2e.acting.conftest import act_on_gpus, add_channel, admin, xid_79
 from tests.e2e.browser import batch
-from tests.e2e.drills.load import query
 from tests.e2e.stack import Server, new_database
 from tests.receiver import receiving
 from tests.rigs import eventually
@@ -20,7 +19,7 @@ BLOCKS = "SELECT node_id, batch_key, data FROM telemetry_rawblock ORDER BY 1, 2"
 
 def told(server):
     answers = {route: server.request("GET", route, "admin").raise_for_status().text for route in LISTS}
-    return {route: text.replace(server.url, "") for route, text in answers.items()}, query(server, BLOCKS)
+    return {route: text.replace(server.url, "") for route, text in answers.items()}, server.query(BLOCKS)
 
 
 def test_nothing_is_lost_on_the_way(tmp_path):

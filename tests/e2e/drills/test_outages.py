@@ -13,12 +13,12 @@ from collectors.delivery.spool import Spool
 from collectors.delivery.store import Kind, Parcel
 from tests.dashboard.batches import packed
 from tests.e2e.browser import XID_79
-from tests.e2e.drills.load import query, under_load
+from tests.e2e.drills.load import under_load
 from tests.e2e.stack import Server
 from tests.rigs import eventually
 from tests.services import Postgres
 
-pytestmark = [pytest.mark.rig, pytest.mark.embedded, pytest.mark.xdist_group("outages")]
+pytestmark = [pytest.mark.rig, pytest.mark.embedded]
 SILENT_S = 20
 TIMEOUT = (
     "[rank{0}]:[E303 04:15:07.120418811 ProcessGroupNCCL.cpp:616] [Rank {0}] Watchdog caught collective operation timeout: "
@@ -51,7 +51,7 @@ def test_the_web_server_is_killed_and_stays_down_until_every_node_is_overdue(ser
     time.sleep(SILENT_S + 6)
     server.start_again("web")
     load.check()
-    assert not query(server, "SELECT 1 FROM events_event WHERE text LIKE 'Nothing heard%'")
+    assert not server.query("SELECT 1 FROM events_event WHERE text LIKE 'Nothing heard%'")
 
 
 @pytest.mark.parametrize("name", ["worker", "upkeep", "beat"])
@@ -129,11 +129,11 @@ def test_agents_come_back_with_an_hour_of_spool_and_their_new_faults_go_first(se
         SELECT received_at FROM ingest_receipt JOIN telemetry_rawblock USING (node_id, batch_key) {of_them}
         AND start < to_timestamp(%s) ORDER BY received_at
     """
-    eventually(lambda: len(query(server, spooled, began + 3590)) >= len(names) * batches, timeout=180, pause_s=0.5)
+    eventually(lambda: len(server.query(spooled, began + 3590)) >= len(names) * batches, timeout=180, pause_s=0.5)
     for running in agents:
         running.terminate()
-    arrivals = query(server, spooled, began + 3590)
-    faults = query(server, f"SELECT received_at FROM events_event {of_them} AND code = %s", "79")
+    arrivals = server.query(spooled, began + 3590)
+    faults = server.query(f"SELECT received_at FROM events_event {of_them} AND code = %s", "79")
     assert (len(arrivals), len(faults)) == (len(names) * batches, len(names))
     assert max(faults) < arrivals[-len(names)]
     load.faulty += names
@@ -147,25 +147,24 @@ def test_two_workers_judge_one_job_at_once(server, load):
         bodies = [load.lines(f"of-the-job-{rank}", TIMEOUT.format(rank), source="job", job="77") for rank in range(8)]
         with ThreadPoolExecutor(4) as nodes:
             list(nodes.map(load.send, [load.lines(culprit, XID_79), *bodies]))
-        [[job_id]] = query(server, "SELECT id FROM jobs_job")
+        [[job_id]] = server.query("SELECT id FROM jobs_job")
         for _ in range(40):
-            query(
-                server,
+            server.query(
                 "INSERT INTO incidents_jobtriagerequest (job_id, about, due_at) VALUES (%s, now(), now()) RETURNING 1",
                 job_id,
             )
             celery.send_task("dashboard.incidents.tasks.job", [job_id])
-    eventually(lambda: not query(server, "SELECT 1 FROM incidents_jobtriagerequest WHERE due_at <= now()"))
+    eventually(lambda: not server.query("SELECT 1 FROM incidents_jobtriagerequest WHERE due_at <= now()"))
     [incident] = eventually(lambda: server.get("incidents", job="77"))
     assert (incident["kind"], incident["culprit"]["nodes"]) == ("interruption", [culprit])
     load.check()
 
 
 def test_a_poisonous_record_is_set_aside_and_shown(server, load):
-    query(server, "INSERT INTO power_pendingtraces (data) VALUES ('no traces') RETURNING 1")
+    server.query("INSERT INTO power_pendingtraces (data) VALUES ('no traces') RETURNING 1")
     load.fault()
     headers = {"Authorization": f"Bearer {server.token('viewer')}"}
     eventually(lambda: "rankwatch_set_aside 1.0" in httpx.get(f"{server.url}/metrics", headers=headers).text, pause_s=1)
-    [[subject, records]] = query(server, "SELECT subject, records FROM status_setaside")
+    [[subject, records]] = server.query("SELECT subject, records FROM status_setaside")
     assert (subject, base64.b64encode(b"no traces").decode() in records) == ("a moment of the power meter", True)
     load.check()
