@@ -4,19 +4,21 @@ name: rankwatch
 x-rankwatch: &rankwatch
   build: {context: ., dockerfile: deploy/Dockerfile}
   restart: unless-stopped
+  env_file: .env  # any of docs/settings.md
   environment:
     DATABASE_URL: postgres://rankwatch:${POSTGRES_PASSWORD:?Set it in .env, in letters and digits}@postgres/rankwatch
     REDIS_URL: redis://redis/0
     RANKWATCH_SECRET_KEY: ${RANKWATCH_SECRET_KEY:?Set it in .env, to 50 or more random characters}
-    RANKWATCH_WEB_PROCESSES: ${RANKWATCH_WEB_PROCESSES:-1}
-    RANKWATCH_BATCH_SECONDS: ${RANKWATCH_BATCH_SECONDS:-10}
-    RANKWATCH_URL: ${RANKWATCH_URL:-}
-    RANKWATCH_TRUSTED_PROXIES: ${RANKWATCH_TRUSTED_PROXIES:-}
-    RANKWATCH_SSO_HEADER: ${RANKWATCH_SSO_HEADER:-}
 
 x-after-migrations: &after-migrations
   depends_on:
     web: {condition: service_healthy}
+
+x-answers-a-ping: &answers-a-ping
+  healthcheck:
+    test: [CMD-SHELL, "celery --app dashboard.celery inspect ping --timeout 30 --destination celery@$$(hostname)"]
+    interval: 2m
+    timeout: 45s
 
 services:
   web:
@@ -32,14 +34,14 @@ services:
       redis: {condition: service_healthy}
 
   worker:
-    <<: [*rankwatch, *after-migrations]
+    <<: [*rankwatch, *after-migrations, *answers-a-ping]
     command: [celery, --app, dashboard.celery, worker, --concurrency, "2", --without-gossip, --without-mingle]
 
   upkeep:  # rollups, the power meter and retention, which triage and alerts must never wait for
-    <<: [*rankwatch, *after-migrations]
+    <<: [*rankwatch, *after-migrations, *answers-a-ping]
     command: [celery, --app, dashboard.celery, worker, --queues, upkeep, --pool, solo, --without-gossip, --without-mingle]
 
-  beat:  # exactly one
+  beat:  # exactly one. The age of the last sweep, on /status/, is its health check
     <<: [*rankwatch, *after-migrations]
     command: [celery, --app, dashboard.celery, beat]
 

@@ -1,4 +1,4 @@
-"""Writes many rows in one statement. For ingest, `bulk_create` costs more than the database does."""
+"""Writes many rows in one statement. At a large fleet's rate, `bulk_create` costs more than the database does."""
 
 from collections.abc import Sequence
 from functools import cache

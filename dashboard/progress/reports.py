@@ -1,5 +1,6 @@
 """Takes the nodes' reports into a watch's memory."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
@@ -7,8 +8,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from dashboard.bulk import Row
 from dashboard.ingest.schema import Progress
-from dashboard.progress.models import Report, Snapshot, Watch
+from dashboard.progress.models import Report, Watch
 from triage.progress.ranks import RankState
 
 _decode = msgspec.json.Decoder(Progress).decode
@@ -17,7 +19,7 @@ _decode = msgspec.json.Decoder(Progress).decode
 class News(NamedTuple):
     signal: str
     work: dict[int, float]
-    snapshots: list[Snapshot]
+    snapshots: list[Row]
     has_changes: bool  # a snapshot, or a rank in another state
 
 
@@ -48,9 +50,8 @@ def take_in(watch: Watch, reports: Sequence[Report]) -> News:
                 said.error,
             )
             if said.stack is not None:
-                snapshots[said.rank] = Snapshot(
-                    attempt_id=watch.pk, rank=said.rank, time=report.time, stack=said.stack, dump=said.dump
-                )
+                where = {"attempt_id": watch.pk, "rank": said.rank, "time": report.time}
+                snapshots[said.rank] = where | {"stack": json.dumps(said.stack), "dump": said.dump}
     [(signal, _)] = Counter({signal: len(ranks) for signal, ranks in work.items()}).most_common(1) or [("", 0)]
     means = {rank: fmean(shares) for rank, shares in work[signal].items()}
     return News(signal, means, list(snapshots.values()), has_changes)

@@ -7,6 +7,7 @@ import msgspec
 from django.conf import settings
 from django.db import transaction
 
+from dashboard import bulk
 from dashboard.clock import moment
 from dashboard.incidents.models import JobTriageRequest
 from dashboard.incidents.slowdowns import end_slowdown, open_slowdown, record_slowdown
@@ -52,12 +53,8 @@ def watch_attempt(attempt_id: int, report_ids: list[int], now: datetime) -> int 
             return None
         news = take_in(watch, taken)
         reports.delete()
-        Snapshot.objects.bulk_create(
-            news.snapshots,
-            update_conflicts=True,
-            unique_fields=["attempt", "rank"],
-            update_fields=["time", "stack", "dump"],
-        )
+        Snapshot.objects.filter(attempt=attempt_id, rank__in=[row["rank"] for row in news.snapshots]).delete()
+        bulk.insert(Snapshot, news.snapshots)
         seats = seats_of(watch.attempt)
         has_news = _update_findings(watch, news, seats, now)
         _update_slowdown(watch, news, seats, now, has_news)

@@ -1,6 +1,7 @@
 """Parts of the production stack fail under load. One stack lives through all of it."""
 
 import base64
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +15,7 @@ from collectors.delivery.store import Kind, Parcel
 from tests.dashboard.batches import packed
 from tests.e2e.browser import XID_79
 from tests.e2e.drills.load import under_load
-from tests.e2e.stack import Server
+from tests.e2e.stack import BIN, Server, compose_services
 from tests.rigs import eventually
 from tests.services import Postgres
 
@@ -168,3 +169,10 @@ def test_a_poisonous_record_is_set_aside_and_shown(server, load):
     [[subject, records]] = server.query("SELECT subject, records FROM status_setaside")
     assert (subject, base64.b64encode(b"no traces").decode() in records) == ("a moment of the power meter", True)
     load.check()
+
+
+def test_the_containers_health_checks_pass(server):
+    services, env = compose_services(), server.env | {"PATH": f"{BIN}:{server.env['PATH']}"}
+    subprocess.run(services["worker"]["healthcheck"]["test"][1].replace("$$", "$"), shell=True, env=env, check=True)
+    web = [word.replace("8000", str(server.port)) for word in services["web"]["healthcheck"]["test"][1:]]
+    assert subprocess.run(web, env=env).returncode == 0
