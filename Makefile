@@ -59,6 +59,6 @@ $(BIN)/pip:
 	$(PIP) --editable '.[$*]'
 	@touch $@
 
-# For the test of cordons.
+# For the tests of cordons and of the Helm chart.
 .venv/kubernetes: | $(BIN)/pip
-	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge kubernetes-server etcd
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge kubernetes-server kubernetes-helm etcd

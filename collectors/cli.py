@@ -55,6 +55,7 @@ def _add_agent(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="such as rack=r12; repeatable",
     )
+    add("--dcgm-url", type=values.exporter, metavar="URL", help="read this dcgm-exporter in place of NVML")
     add("--no-enrol", action="store_true", help="keep using the given token, as a diskless node must")
     add("--spool-mb", type=values.megabytes, default=256, metavar="MB", help="disk for unsent batches (%(default)s)")
     add(
@@ -181,6 +182,7 @@ def _run_agent(arguments: argparse.Namespace) -> None:
             pstore_archive=arguments.pstore_archive,
             proc_root=arguments.proc_root,
             sys_root=arguments.sys_root,
+            dcgm_url=arguments.dcgm_url,
             check=arguments.check,
             check_timeout_s=arguments.check_timeout,
         )

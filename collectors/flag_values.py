@@ -30,13 +30,22 @@ def token(file: Path | None) -> str | None:
 
 
 def server(text: str) -> str:
+    return _url(text, "the server's address, such as https://rankwatch.example.org:8443")
+
+
+def exporter(text: str) -> str:
+    url = _url(text, "the exporter's address, such as http://localhost:9400/metrics")
+    return url if urlsplit(url).path else f"{url}/metrics"
+
+
+def _url(text: str, wanted: str) -> str:
     try:
         url = urlsplit(text)
         usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
     except ValueError:
         usable = False
     if not usable or not re.fullmatch(r"[!-~]+", text) or re.search("[@?#]", text):
-        raise argparse.ArgumentTypeError("give the server's address, such as https://rankwatch.example.org:8443")
+        raise argparse.ArgumentTypeError(f"give {wanted}")
     return text.rstrip("/")
 
 

@@ -19,3 +19,4 @@ class Settings(NamedTuple):
     sys_root: Path
     check: tuple[str, ...] = ()
     check_timeout_s: float = 3600
+    dcgm_url: str | None = None

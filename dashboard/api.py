@@ -42,6 +42,7 @@ for app in (
     "reports",
     "power",
     "ingest",
+    "prometheus",
 ):
     api.add_router("", f"dashboard.{app}.api.router")
 api.add_router("", "dashboard.drains.job_scripts.router")

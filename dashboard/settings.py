@@ -80,6 +80,7 @@ INSTALLED_APPS = [
     "dashboard.past",
     "dashboard.power",
     "dashboard.progress",
+    "dashboard.prometheus",
     "dashboard.rules",
     "dashboard.silences",
     "dashboard.status",
@@ -177,6 +178,7 @@ _URGENT = {
     "dashboard.progress.tasks.sweep": 2,
     "dashboard.alerts.tasks.sweep": 2,
     "dashboard.drains.tasks.sweep": 2,
+    "dashboard.prometheus.tasks.assemble": 3,
     "dashboard.incidents.tasks.notice_silence": 5,
 }
 _UPKEEP = {
@@ -188,7 +190,12 @@ _UPKEEP = {
 # Upkeep never takes a worker from triage: it has a queue of its own, or in the embedded server a thread.
 CELERY_TASK_ROUTES: dict[str, dict[str, Any]] = {task: {"queue": "upkeep"} for task in _UPKEEP}
 # A large job takes seconds, which a node's fault or an alert must not wait for. On Redis, 0 goes first.
-for _task in ("incidents.tasks.lines_of_jobs", "incidents.tasks.job", "progress.tasks.watch"):
+for _task in (
+    "incidents.tasks.lines_of_jobs",
+    "incidents.tasks.job",
+    "progress.tasks.watch",
+    "prometheus.tasks.assemble",
+):
     CELERY_TASK_ROUTES[f"dashboard.{_task}"] = {"priority": 6}
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1
 CELERY_BEAT_SCHEDULE: dict[str, dict[str, Any]] = {

@@ -8,6 +8,7 @@ from triage.vocabulary import Precedence, Role
 
 # A deeper cause can be logged this long after the errors that it set off.
 REPORTING_LAG_S = 30
+_WORDLESS = ("nvml", "dcgm")  # they give only an Xid's code, so the kernel's line for it is the better witness
 
 
 @dataclass(eq=False)
@@ -57,8 +58,7 @@ class Fault:
         causes = self.causes
         real = [seen for seen in causes if seen.meaning.precedence.weight >= Precedence.ECHO.weight]
         early = [seen for seen in real if seen.time <= real[0].time + REPORTING_LAG_S] or causes
-        # An NVML event has no words, so the kernel's line for the same Xid is the better witness.
-        return max(early, key=lambda seen: (seen.trusted, seen.meaning.precedence.weight, seen.source != "nvml"))
+        return max(early, key=lambda seen: (seen.trusted, seen.meaning.precedence.weight, seen.source not in _WORDLESS))
 
     def cleared_at(self, condition: Observation) -> float | None:
         """When a condition ended, if it has not begun again since."""

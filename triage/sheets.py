@@ -32,13 +32,7 @@ class Sheet(NamedTuple):
 
 def read_sheet(content: bytes, is_header: Callable[[list[str]], bool], wanted: str) -> Sheet:
     """`wanted` says what the header must hold."""
-    if len(content) > MAX_BYTES:
-        raise BadSheet(f"The file is larger than {MAX_BYTES >> 20} MB.")
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise BadSheet("This is a workbook. Save the sheet as “CSV UTF-8”.")
-    if (text := charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()) is None:
-        raise BadSheet("The file cannot be read as text. Save it as “CSV UTF-8”.")
-    lines = io.StringIO(str(text).removeprefix("\ufeff").replace("\0", ""), newline="").readlines()
+    lines = read_lines(content)
     for at, line in enumerate(lines[:_LINES_ABOVE]):
         for separator in _SEPARATORS:
             columns = _columns(next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), []))
@@ -47,6 +41,16 @@ def read_sheet(content: bytes, is_header: Callable[[list[str]], bool], wanted: s
                     raise BadSheet(f"Row {at + 1} has two columns called {twice}.")
                 return Sheet(columns, list(_rows(columns, islice(lines, at + 1, None), separator, at + 2)))
     raise BadSheet(f"There is no header row. It needs {wanted}.")
+
+
+def read_lines(content: bytes) -> list[str]:
+    if len(content) > MAX_BYTES:
+        raise BadSheet(f"The file is larger than {MAX_BYTES >> 20} MB.")
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise BadSheet("This is a workbook. Save the sheet as “CSV UTF-8”.")
+    if (text := charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()) is None:
+        raise BadSheet("The file cannot be read as text. Save it as “CSV UTF-8”.")
+    return io.StringIO(str(text).removeprefix("\ufeff").replace("\0", ""), newline="").readlines()
 
 
 def _columns(cells: list[str]) -> list[str]:

@@ -10,7 +10,7 @@ from triage.vocabulary import Action, Cause, Confidence, Precedence, Role
 _XID = compile_pattern(
     r"(?<!S)Xid \((?:PCI:)?(?P<pci>{PCI})[^)]{0,40}\): (?P<code>\d{1,4})\b,?(?: pid=(?P<pid>\d{1,9}))?"
 )
-_FROM_NVML = re.compile(r"Xid (?P<code>\d{1,4}) reported by NVML")
+_BARE = re.compile(r"Xid (?P<code>\d{1,4}) reported by (?:NVML|DCGM)")
 _SXID = compile_pattern(r"SXid \(PCI:(?P<switch>{PCI})\): (?P<code>\d{1,6}), (?P<severity>[\w-]{1,12})")
 _FROM_FABRIC_MANAGER = compile_pattern(
     r"detected NVSwitch (?P<severity>(?:non-)?fatal) error (?P<code>\d{1,6}) .{0,60}?pci bus id (?P<switch>{PCI})"
@@ -47,7 +47,7 @@ def read_xid(text: str) -> Observation | None:
         facts = {name: found[1] for name, pattern in _FACTS.items() if (found := pattern.search(text))}
         seen = Observation(meaning=_xid(int(match["code"])), text=text, pci=slot(match["pci"]), pid=pid, facts=facts)
         return _by_its_words(seen, words)
-    if match := _FROM_NVML.match(text):
+    if match := _BARE.match(text):
         return _by_its_words(Observation(meaning=_xid(int(match["code"])), text=text), "")
     return None
 

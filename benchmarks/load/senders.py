@@ -14,16 +14,17 @@ class Senders:
         self._connections, self._locks = {}, defaultdict(asyncio.Lock)
         self._as_it_leaves, self.retries = as_it_leaves, 0
 
-    async def post(self, node, body):
-        """Return the answer's body, once it is a success."""
+    async def post(self, node, body, lane=None):
+        """Return the answer's body, once it is a success. A lane is a connection that is no node's own."""
+        lane = lane or node
         headers = "".join(f"{name}: {value}\r\n" for name, value in self.headers_of(node).items())
         head = f"POST {self._path} HTTP/1.1\r\nHost: localhost\r\n{headers}Content-Length: {len(body)}\r\n\r\n"
-        async with self._locks[node]:
+        async with self._locks[lane]:
             for _ in range(60):
                 try:
-                    status, answer = await self._exchange(node, head.encode() + self._as_it_leaves(body))
+                    status, answer = await self._exchange(lane, head.encode() + self._as_it_leaves(body))
                 except (ConnectionError, asyncio.IncompleteReadError):  # it had been idle for too long
-                    self._connections.pop(node)[1].close()
+                    self._connections.pop(lane)[1].close()
                     continue
                 if status < 500:
                     break
@@ -35,11 +36,11 @@ class Senders:
     async def post_all(self, bodies, at_once=64):
         """`bodies` yields each with its node."""
 
-        async def sender():
+        async def sender(lane):
             for node, body in bodies:
-                await self.post(node, body)
+                await self.post(node, body, lane)
 
-        await asyncio.gather(*(sender() for _ in range(at_once)))
+        await asyncio.gather(*map(sender, range(1, at_once + 1)))
 
     @asynccontextmanager
     async def at_the_fleets_pace(self, fleet, body_of, delays):
@@ -64,10 +65,10 @@ class Senders:
             writer.close()
         self._connections.clear()
 
-    async def _exchange(self, node, request):
-        if node not in self._connections:
-            self._connections[node] = await asyncio.open_connection("127.0.0.1", self._port)
-        reader, writer = self._connections[node]
+    async def _exchange(self, lane, request):
+        if lane not in self._connections:
+            self._connections[lane] = await asyncio.open_connection("127.0.0.1", self._port)
+        reader, writer = self._connections[lane]
         writer.write(request)
         head = await reader.readuntil(b"\r\n\r\n")
         if b"chunked" in head:

@@ -49,10 +49,7 @@ class Trial:
 
     async def enrol(self):
         headers = {"Authorization": f"Bearer {self.server.token('agent')}", "Content-Type": "application/json"}
-        wanted = (
-            (node.number % 8, json.dumps({"node": node.name, "token": node.token}).encode())
-            for node in self.fleet.nodes
-        )
+        wanted = ((node, json.dumps({"node": node.name, "token": node.token}).encode()) for node in self.fleet.nodes)
         await Senders(self.server.port, "/api/v1/enrol", lambda _: headers).post_all(wanted, 8)
         await self.senders.post_all((node, self.fleet.batch(node, time.time())) for node in self.fleet.nodes)
 
@@ -63,7 +60,9 @@ class Trial:
         return self.senders.at_the_fleets_pace(self.fleet, batch, self.delays)
 
     async def backlog(self):
-        gauges = dict(re.findall(r"^rankwatch_(\w+) (.*)$", (await self._api.get("/metrics")).text, re.MULTILINE))
+        gauges = dict(
+            re.findall(r"^rankwatch_server_(\w+) (.*)$", (await self._api.get("/metrics")).text, re.MULTILINE)
+        )
         return {name: round(float(gauges[name])) for name in _BACKLOG}
 
     async def settle(self):
@@ -84,10 +83,7 @@ class Trial:
         fleet, hour = self.fleet, (time.time() // 3600 - 3) * 3600
         nodes, began = fleet.nodes[: round(len(fleet.nodes) * seconds / 3600)], time.monotonic()
         ends = [hour + after for after in range(fleet.interval_s, 3601, fleet.interval_s)]
-        # On many connections, to have many on their way.
-        senders = Senders(self.server.port, "/api/v1/ingest", lambda key: self.senders.headers_of(key[0]))
-        bodies = (((node, end // fleet.interval_s % 128), fleet.batch(node, end)) for node in nodes for end in ends)
-        await senders.post_all(bodies, 128)
+        await self.senders.post_all(((node, fleet.batch(node, end)) for node in nodes for end in ends), 128)
         rate = len(nodes) * len(ends) / (time.monotonic() - began)
         # Batches that come in order leave no such work, so it is no part of what an hour costs.
         self.server.query("DELETE FROM incidents_triagerequest WHERE NOT is_urgent RETURNING 1")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from collectors.jobs.as_user import as_user
 from collectors.jobs.identity import spans_nodes
+from collectors.jobs.pods import Pod
 from collectors.jobs.process import Process
 from collectors.jobs.runs import Run
 
@@ -28,6 +29,7 @@ class Output(NamedTuple):
     is_shared: bool  # other nodes' ranks may write to it too
     is_fresh: bool  # NCCL emptied it on opening, so all of it is this run's
     inspects: int | None  # the pid whose NCCL Inspector writes it
+    is_a_containers: bool = False  # the runtime writes it, for root alone, with a prefix on each line
 
     @property
     def path(self) -> Path:
@@ -55,7 +57,7 @@ def outputs_of(run: Run, boot_id: str) -> list[Output]:
     # Containers on one machine can be the nodes of one job, and then a local disk is shared too.
     group = run.first.number("GROUP_RANK")
     foreign = {name for one in others if one.number("GROUP_RANK") not in (None, group) for name in _printed_to(one)}
-    outputs = []
+    outputs = [output for pod in {one.pod for one in ranks} if pod for output in _log_of(pod)]
     for process in [*_companions(run, ranks, others), *ranks]:
         for descriptor, name in sorted(process.open_files().items()):
             with contextlib.suppress(OSError):
@@ -63,6 +65,13 @@ def outputs_of(run: Run, boot_id: str) -> list[Output]:
                     is_from_afar = process not in ranks or name in foreign
                     outputs += _output(run, boot_id, process, descriptor, name, kind, is_from_afar)
     return outputs
+
+
+def _log_of(pod: Pod) -> list[Output]:
+    with contextlib.suppress(OSError):
+        status = (pod.host_root / pod.log.lstrip("/")).stat()
+        return [Output(pod.host_root, pod.log, status.st_dev, status.st_ino, pod.log, False, False, None, True)]
+    return []
 
 
 def _kind(process: Process, descriptor: int, name: str) -> str:

@@ -9,6 +9,7 @@ from collectors.clock import uptime
 from collectors.jobs.as_user import as_user
 from collectors.jobs.files import Output
 from collectors.jobs.inspector import Inspector
+from collectors.jobs.pods import LOG_PREFIX
 from collectors.jobs.runs import Run
 from collectors.jobs.telling import Line, Selector, kind_of
 from collectors.logs import sequence
@@ -27,7 +28,7 @@ class Followed:
         self.is_ours = bool(position)  # this node reads it
         self._knows_its_past = output.is_fresh or bool(position and position["path"] == str(output.path))
         self._selector, self._inspector = Selector(uptime()), Inspector()
-        with as_user(run.first.user):
+        with self._as_its_reader():
             self.file.open()
 
     def holds(self, output: Output) -> bool:
@@ -36,7 +37,7 @@ class Followed:
 
     def read(self) -> list[LogLine]:
         chunks: list[Chunk] = []
-        with contextlib.suppress(OSError), as_user(self.run.first.user):
+        with contextlib.suppress(OSError), self._as_its_reader():
             while len(chunks) < CHUNKS_A_POLL and (chunk := self.file.read()):
                 chunks.append(chunk)
         if (pid := self.output.inspects) is not None:
@@ -48,12 +49,16 @@ class Followed:
     def tail(self) -> list[LogLine]:
         return self._logs(self._selector.tail())
 
+    def _as_its_reader(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self.output.is_a_containers else as_user(self.run.first.user)
+
     def _lines(self, chunk: Chunk) -> list[Line]:
         # The server drops a number that it has seen, and a job may print just what it did in its last attempt.
         origin = f"{self.run.id} {self.output.inode} {chunk.generation} ".encode()
         lines = []
         for offset, raw in chunk.lines:
             text = raw.decode(errors="replace")[:MAX_TEXT]
+            text = LOG_PREFIX.sub("", text) if self.output.is_a_containers else text
             # Errors that were already there may be an earlier attempt's.
             if self._knows_its_past or offset >= chunk.old_bytes or kind_of(text) == "identity":
                 lines.append(Line(sequence.derive(offset, origin + raw), text))

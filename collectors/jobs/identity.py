@@ -3,10 +3,9 @@
 import re
 from typing import NamedTuple
 
+from collectors.jobs.pods import job_of
 from collectors.jobs.process import Process
 
-# What Kubeflow, JobSet, Volcano and indexed Jobs add to a job's name to name its pods.
-_POD_SUFFIX = re.compile(r"(?:-(?:master|worker|launcher|node|trainer)(?:-\d+)?)?-\d+(?:-[a-z0-9]{5})?$")
 _LOOPBACK = re.compile(r"localhost|127\.|::1|$")
 
 
@@ -20,7 +19,8 @@ def identify(process: Process, node: str) -> Identity | None:
     """None for a process that no launcher started, such as a notebook."""
     get = process.variables.get
     job = process.slurm_job or get("RANKWATCH_JOB") or get("SLURM_JOB_ID") or _unscheduled(process, node)
-    cluster = get("SLURM_CLUSTER_NAME", "") if job == get("SLURM_JOB_ID") else ""
+    namespace = process.pod.namespace if process.pod else ""
+    cluster = get("SLURM_CLUSTER_NAME", "") if job == get("SLURM_JOB_ID") else namespace
     restarts = f"{process.number('SLURM_RESTART_COUNT') or 0}.{process.number('TORCHELASTIC_RESTART_COUNT') or 0}"
     return Identity(job[:128], cluster[:128], restarts) if job else None
 
@@ -42,10 +42,10 @@ def spans_nodes(process: Process) -> bool:
 
 def _unscheduled(process: Process, node: str) -> str:
     get = process.variables.get
-    pod = get("HOSTNAME", "") if get("KUBERNETES_SERVICE_HOST") else ""
+    pod = process.pod.name if process.pod else get("HOSTNAME", "") if get("KUBERNETES_SERVICE_HOST") else ""
     is_the_node = pod.partition(".")[0] == node.partition(".")[0]  # as for a pod on the host's network
-    if _POD_SUFFIX.search(pod) and not is_the_node:
-        return _POD_SUFFIX.sub("", pod)
+    if job_of(pod) != pod and not is_the_node:
+        return job_of(pod)
     if rank_of(process) is None:
         return ""
     if spans_nodes(process):
@@ -55,4 +55,4 @@ def _unscheduled(process: Process, node: str) -> str:
             return get("PMIX_NAMESPACE", "")
         if not _LOOPBACK.match(get("MASTER_ADDR", "")):
             return f"{get('MASTER_ADDR')}:{get('MASTER_PORT')}"
-    return by_launcher(process, node).job
+    return process.pod.name if process.pod else by_launcher(process, node).job

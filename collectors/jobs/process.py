@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from collectors.jobs.pods import Pod, pod_of
+
 # An environment holds secrets, so nothing else is kept.
 VARIABLES = frozenset(
     b"""RANKWATCH_JOB SLURM_JOB_ID SLURM_CLUSTER_NAME SLURM_JOB_NAME SLURM_RESTART_COUNT SLURM_JOB_NUM_NODES
@@ -32,6 +34,7 @@ class Process(NamedTuple):
     user: User
     variables: dict[str, str]
     slurm_job: str  # from its cgroup, which its user cannot choose
+    pod: Pod | None = None  # likewise
 
     @classmethod
     def read(cls, proc_root: Path, pid: int) -> "Process":
@@ -39,7 +42,8 @@ class Process(NamedTuple):
         folder = proc_root / str(pid)
         status = dict(line.split(":", 1) for line in _text(folder / "status").split("\n") if ":" in line)
         pairs = (entry.partition(b"=") for entry in (folder / "environ").read_bytes().split(b"\0"))
-        stat, in_slurm = _stat(folder), _SLURM_CGROUP.search(_text(folder / "cgroup"))
+        stat, cgroups = _stat(folder), _text(folder / "cgroup")
+        in_slurm = _SLURM_CGROUP.search(cgroups)
         return cls(
             folder,
             pid,
@@ -52,6 +56,7 @@ class Process(NamedTuple):
                 if name in VARIABLES
             },
             in_slurm[1] if in_slurm else "",
+            pod_of(cgroups, proc_root),
         )
 
     @property

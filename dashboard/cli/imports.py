@@ -10,6 +10,10 @@ import click
 from dashboard import data_folder
 from dashboard.cli.database import open_database
 
+_TIMEZONE = click.option(
+    "--timezone", "zone", default="UTC", show_default=True, help="Of times that name none, such as Europe/Paris."
+)
+
 
 @click.group("import")
 def imports() -> None:
@@ -37,9 +41,7 @@ def labels(file: BinaryIO) -> None:
 @click.option(
     "--fleet-size", type=click.IntRange(1, 10**6), help="How many nodes there were, with those that never failed."
 )
-@click.option(
-    "--timezone", "zone", default="UTC", show_default=True, help="Of times that name none, such as Europe/Paris."
-)
+@_TIMEZONE
 @click.option("--day-first/--month-first", default=None, help="For a file in which every date could be either.")
 def faults(file: BinaryIO, fleet_size: int | None, zone: str, day_first: bool | None) -> None:
     """Add past faults from a CSV file with the columns node, start, end and description.
@@ -51,6 +53,28 @@ def faults(file: BinaryIO, fleet_size: int | None, zone: str, day_first: bool | 
 
     with _sheet(file) as content:
         click.echo(import_faults(content, file.name, "the command line", fleet_size, zone, day_first).in_words)
+
+
+@imports.command()
+@click.argument("file", type=click.File("rb"))
+@_TIMEZONE
+@click.option("--cluster", default="", help="Its name, for a file with no Cluster column.")
+@click.option("--columns", default="", metavar="A,B,...", help="For a file with no header: as given to sacct --format.")
+def sacct(file: BinaryIO, zone: str, cluster: str, columns: str) -> None:
+    """Add past jobs, and their interruptions, from Slurm's accounting. FILE may be - for standard input.
+
+    \b
+    TZ=UTC sacct --allusers --allocations --duplicates --parsable2 -S now-90days \\
+      -o JobIDRaw,Cluster,User,State,ExitCode,Submit,Start,End,NodeList,AllocTRES,JobName
+
+    They count in reports and alert nobody. Importing again adds only what is new.
+    """
+    open_database()
+    from dashboard.past.accounting import import_sacct
+
+    with _sheet(file) as content:
+        named = columns.split(",") if columns else ()
+        click.echo(import_sacct(content, file.name, "the command line", zone, cluster[:128], named).in_words)
 
 
 @imports.command()

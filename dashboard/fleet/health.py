@@ -16,8 +16,8 @@ from dashboard.incidents.models import Incident, NodeFault
 from triage.lifecycle import Severity
 from triage.vocabulary import Action, Cause, Confidence
 
-# Without these two, a node's silence about faults means nothing.
-ESSENTIAL_SOURCES = {"nvml": "its GPUs", "kernel": "the kernel log"}
+# Without these, a node's silence about faults means nothing.
+ESSENTIAL_SOURCES = dict.fromkeys(("nvml", "amdsmi", "dcgm"), "its GPUs") | {"kernel": "the kernel log"}
 
 
 class Health(StrEnum):
@@ -125,7 +125,7 @@ def _why_unknown(node: Node, gpus: list[GpuHealth], now: datetime) -> str:
     if node.state.stopped:
         return "Its agent was stopped."
     if not node.state.is_heard(now):
-        return "Its agent has fallen silent."
+        return "Prometheus has stopped sending its metrics." if node.is_scraped else "Its agent has fallen silent."
     for name, sees in ESSENTIAL_SOURCES.items():
         if (source := node.sources.get(name, {})).get("state") == "blind":
             return f"Its agent cannot see {sees}. {source['detail']}".strip()

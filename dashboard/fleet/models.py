@@ -5,6 +5,8 @@ from django.db import models
 
 from dashboard.fleet.latest import Latest, unpack
 
+PROMETHEUS = "prometheus"  # the one source of a node that has no agent
+
 
 class Node(models.Model):
     """What a node says about itself. It changes rarely; what each batch changes is in NodeState."""
@@ -22,6 +24,10 @@ class Node(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def is_scraped(self) -> bool:
+        return PROMETHEUS in self.sources
 
 
 class SiteLabels(models.Model):

@@ -5,7 +5,9 @@ from shlex import join
 from typing import NamedTuple
 
 from dashboard.drains.models import OUT_OF_SERVICE, Drain
+from dashboard.fleet.models import PROMETHEUS, Node
 from dashboard.incidents.models import Incident
+from dashboard.rules.models import site_rules
 from triage.vocabulary import Action
 
 _SLURM = "On a machine with Slurm's commands"
@@ -26,9 +28,14 @@ def commands_for(incident: Incident) -> list[Command]:
     drains = Drain.objects.filter(node__name__in=verdict.culprit.nodes, state__in=OUT_OF_SERVICE)
     drained = dict(drains.exclude(scheduler="none").values_list("node__name", "scheduler"))
     nodes = ",".join(node for node in verdict.culprit.nodes if node not in drained)
+    is_kubernetes = site_rules().automation.scheduler == "kubernetes"
     match verdict.action:
         case Action.RESET_GPU:
             return [command for node in verdict.culprit.nodes if (command := _reset(incident, node))]
+        case _ if is_kubernetes:
+            emptied = verdict.culprit.nodes if verdict.action.touches_hardware else ()
+            where = "To move its pods away, before you work on it"
+            return [Command(where, join(["kubectl", "drain", "--ignore-daemonsets", node])) for node in emptied]
         case Action.REBOOT_NODE:
             in_slurm = ",".join(node for node, scheduler in drained.items() if scheduler == "slurm")
             lines = [(nodes, ["ASAP", "nextstate=RESUME", f"reason={reason}"]), (in_slurm, [])]
@@ -47,9 +54,19 @@ def _reset(incident: Incident, node: str) -> Command | None:
     gpus = [gpu for gpu in incident.verdict.culprit.gpus if gpu.node == node and (gpu.uuid or gpu.pci)]
     if not gpus:
         return None
-    lines = [
-        "sudo systemctl stop rankwatch-agent",
-        join(["sudo", "nvidia-smi", "--gpu-reset", "-i", ",".join(gpu.uuid or f"{gpu.pci}.0" for gpu in gpus)]),
-        "sudo systemctl start rankwatch-agent",
-    ]
-    return Command(f"On {node}, once no job uses the GPU. The agent keeps it open, so it stops first", "\n".join(lines))
+    sources = Node.objects.filter(name=node).values_list("sources", flat=True).first() or {}
+    if "amdsmi" in sources:
+        reset = [
+            "amd-smi",
+            "reset",
+            "--gpureset",
+            "--gpu",
+            *(gpu.uuid or f"{gpu.pci}.0" for gpu in gpus),
+        ]
+    else:
+        reset = ["nvidia-smi", "--gpu-reset", "-i", ",".join(gpu.uuid or f"{gpu.pci}.0" for gpu in gpus)]
+    where = f"On {node}, once no job uses the GPU."
+    if sources.keys() & {PROMETHEUS, "dcgm"}:
+        return Command(f"{where} DCGM and its exporter keep it open, so stop them first", join(["sudo", *reset]))
+    lines = ["sudo systemctl stop rankwatch-agent", join(["sudo", *reset]), "sudo systemctl start rankwatch-agent"]
+    return Command(f"{where} The agent keeps it open, so it stops first", "\n".join(lines))

@@ -19,22 +19,13 @@ from triage.catalogue import meanings
 from triage.judge.hosts import short
 from triage.lifecycle import JOB_NOTICES_S
 from triage.observation import Observation
+from triage.past.sacct import ENDINGS
 from triage.site import SiteRules
 from triage.text import scan
 
 MOST_LINES = 200_000  # the newest
 _BYSTANDERS = 64
 _ORDER_LAG = timedelta(seconds=30)
-_ENDINGS = {
-    "timeout": "ending.time_limit",
-    "deadline": "ending.time_limit",
-    "cancelled": "ending.cancelled",
-    "preempted": "ending.preempted",
-    "requeued": "ending.requeued",
-    "node_fail": "scheduler.some_node_failed",
-    "out_of_memory": "oom.reported",
-    "failed": "exit.launcher",
-}
 
 
 class Episode(NamedTuple):
@@ -108,9 +99,9 @@ def _watched(attempt: Attempt, episode: Episode) -> list[Observation]:
 
 def _ending(attempt: Attempt) -> list[Observation]:
     """The scheduler's word on how it ended, and on the nodes that it found down or was told to take down."""
-    if not attempt.ended_at or attempt.state not in _ENDINGS:
+    if not attempt.ended_at or attempt.state not in ENDINGS:
         return []
-    said = [(_ENDINGS[attempt.state], f"The scheduler's record: {attempt.state}", "")]
+    said = [(ENDINGS[attempt.state], f"The scheduler's record: {attempt.state}", "")]
     down = Downtime.objects.filter(
         node_name__in=attempt.allocations.values("node__name"), since__lte=attempt.ended_at + _ORDER_LAG
     ).exclude(Q(until__lt=attempt.ended_at) | Q(state="drain"))

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from django.conf import settings
 from django.db import transaction
 
-from dashboard.fleet.models import Node, NodeState
+from dashboard.fleet.models import PROMETHEUS, Node, NodeState
 from dashboard.incidents.models import TriageRequest, Vigil
 
 _LONGEST_BLINK = timedelta(seconds=30)
@@ -27,7 +27,9 @@ def notice_silent_nodes(now: datetime) -> list[int]:
         return []
 
     silent = []
-    for state in expected.filter(heard_at__lt=now - settings.SILENT_AFTER).select_related("node"):
+    # An exporter that falls silent says nothing of its node.
+    overdue = expected.filter(heard_at__lt=now - settings.SILENT_AFTER).exclude(node__sources__has_key=PROMETHEUS)
+    for state in overdue.select_related("node"):
         with transaction.atomic():
             if expected.filter(pk=state.pk, heard_at=state.heard_at).update(silent=True):
                 _say(state.node, "Nothing heard from the node since this time", state.heard_at, now)

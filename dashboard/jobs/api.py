@@ -7,6 +7,7 @@ from ninja import Field, FilterLookup, FilterSchema, Query, Router, Schema
 
 from dashboard.access.bearer import TokenWith
 from dashboard.access.models import Role
+from dashboard.fleet.hostlists import expand
 from dashboard.incidents.tasks import ring
 from dashboard.jobs.models import Allocation, Job
 from dashboard.jobs.scheduler import SchedulerNews, record_news
@@ -57,6 +58,9 @@ def list_jobs(request: HttpRequest, filters: Query[JobFilters], page: Query[Pagi
     held = Allocation.objects.filter(attempt__in=nodes).values_list("attempt", "node__name")
     for attempt_id, name in held.order_by("node__name").distinct():
         nodes[attempt_id].append(name)
+    nodes |= {
+        one.pk: expand(one.host_list) for own in jobs.values() for one in own if one.host_list and one.pk in nodes
+    }
     items = [
         {
             **vars(job),

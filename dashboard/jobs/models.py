@@ -48,12 +48,16 @@ class Attempt(models.Model):
     gpus_seen = models.PositiveIntegerField(default=0, help_text="By the nodes' agents")
     gpus_scheduled = models.PositiveIntegerField(default=0)
 
+    imported = models.BooleanField(default=False, help_text="From the scheduler's accounting")
+    host_list = models.TextField(blank=True, help_text="Of an imported one, whose nodes may never enrol")
+
     first_step_at = models.DateTimeField(null=True)
     last_step_at = models.DateTimeField(null=True)
 
     class Meta:
         ordering = ["number"]
         constraints = [models.UniqueConstraint(fields=["job", "number"], name="one_row_per_attempt")]
+        indexes = [models.Index(fields=["started_at"], condition=models.Q(imported=True), name="imported_attempts")]
 
     def __str__(self) -> str:
         return f"attempt {self.number}"

@@ -97,7 +97,7 @@ def _facts(job: Job, attempts: list[Attempt], attempt: Attempt | None) -> dict[s
         "job": job,
         "attempt": attempt,
         "attempt_count": len(attempts),
-        "attempts": [(one, nodes[one.pk][:_NODES_LINKED], fold(nodes[one.pk])) for one in shown],
+        "attempts": [(one, nodes[one.pk][:_NODES_LINKED], one.host_list or fold(nodes[one.pk])) for one in shown],
         "is_hung": Job.objects.filter(_IS_HUNG, pk=job.pk).exists(),
         "account": account_of_job(job),
         "energy": energy_by_job(job.first_seen_at - timedelta(days=1), timezone.now(), job.pk).get(job.pk),

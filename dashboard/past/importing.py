@@ -54,7 +54,7 @@ def import_faults(
 ) -> Imported:
     """Raises BadSheet."""
     now, name = timezone.now(), PurePath(name).name
-    faults = _by_key(read_faults(content, now, _zone(zone), day_first))
+    faults = _by_key(read_faults(content, now, zone_called(zone), day_first))
     nodes = {fault.nodes for fault in faults.values()}
     if fleet_size and fleet_size < len(nodes):
         raise BadSheet(f"The file names {len(nodes):,} nodes, which is more than a fleet of {fleet_size:,}.")
@@ -91,7 +91,7 @@ def import_faults(
     return imported
 
 
-def _zone(name: str) -> ZoneInfo:
+def zone_called(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):

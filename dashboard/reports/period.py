@@ -71,9 +71,9 @@ def _record() -> Window:
 
 def _sources() -> tuple[list[datetime], datetime | None]:
     imports = Incident.objects.filter(imported=True).aggregate(Min("started_at"), Max("started_at"), Max("resolved_at"))
-    watched = (
-        Node.objects.aggregate(at=Min("enrolled_at"))["at"] or Attempt.objects.aggregate(at=Min("started_at"))["at"]
-    )
+    imports |= Attempt.objects.filter(imported=True).aggregate(first=Min("started_at"), last=Max("ended_at"))
+    enrolled = Node.objects.aggregate(at=Min("enrolled_at"))["at"]
+    watched = enrolled or Attempt.objects.filter(imported=False).aggregate(at=Min("started_at"))["at"]
     # A fault in a node's first batch is a little older than its enrolment.
     first = Incident.objects.filter(backfilled=False, uploaded=False).aggregate(at=Min("started_at"))["at"]
     return [time for time in imports.values() if time], watched and min(watched, first or watched)

@@ -12,13 +12,14 @@ from dashboard.fleet.models import NodeState
 from dashboard.incidents.models import JobTriageRequest, TriageRequest, Vigil
 from dashboard.power.models import PendingTraces
 from dashboard.progress.models import Report
+from dashboard.prometheus.models import PendingSamples
 from dashboard.status.models import SetAside
 from dashboard.telemetry.models import PendingRollup
 from dashboard.telemetry.rollups import SETTLED_AFTER
 
 
 class Gauge(NamedTuple):
-    name: str  # in Prometheus, after `rankwatch_`
+    name: str  # in Prometheus, after `rankwatch_server_`
     meaning: str
     value: float | None  # None: it has never happened
     worrying_above: float | None = None
@@ -59,6 +60,9 @@ def gauges(now: datetime) -> list[Gauge]:
         Gauge("triage_lag_seconds", "Age of the oldest line that waits for triage", age_s(untriaged_at), 30, workers),
         Gauge("triage_requests", "Passes of triage that are due or planned", triage),
         Gauge("progress_lag_seconds", "Age of the oldest report of a job's progress that waits", age_s(report_at)),
+        Gauge(
+            "pending_remote_writes", "Requests from Prometheus that wait", PendingSamples.objects.count(), 2000, workers
+        ),
         Gauge("set_aside", "Times in the last day that a record was set aside", set_aside, 0, "They are listed below."),
         Gauge("pending_deliveries", "Alerts in the outbox", alerts),
         Gauge("delivery_lag_seconds", "Age of the oldest of them", age_s(alert_at), 60, channels),

@@ -5,12 +5,14 @@ from django.db import DatabaseError, connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, render
 from django.utils import timezone
-from prometheus_client import CollectorRegistry, Gauge, generate_latest
+from django.views.decorators.gzip import gzip_page
+from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from dashboard.access.models import Role, Token
 from dashboard.access.roles import role_required
 from dashboard.status.gauges import gauges
+from dashboard.status.metrics import Metrics
 from dashboard.status.models import SetAside
 
 _SHOWN = 20
@@ -32,6 +34,7 @@ def readyz(request: HttpRequest) -> JsonResponse:
     return JsonResponse({"status": "ok"})
 
 
+@gzip_page
 @login_not_required
 def metrics(request: HttpRequest) -> HttpResponse:
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
@@ -39,11 +42,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
     if not request.user.is_authenticated and not (token and Role(token.role).grants(Role.VIEWER)):
         advice = "Send a viewer's token as `Authorization: Bearer TOKEN`.\n"
         return HttpResponse(advice, "text/plain", 403 if token else 401, headers={"WWW-Authenticate": "Bearer"})
-    registry = CollectorRegistry()
-    for gauge in gauges(timezone.now()):
-        if gauge.value is not None:
-            Gauge(gauge.name, f"{gauge.meaning}.", namespace="rankwatch", registry=registry).set(gauge.value)
-    return HttpResponse(generate_latest(registry), CONTENT_TYPE_PLAIN_0_0_4)
+    return HttpResponse(generate_latest(Metrics(timezone.now())), CONTENT_TYPE_PLAIN_0_0_4)
 
 
 def status(request: HttpRequest) -> HttpResponse:

@@ -7,7 +7,7 @@ import pytest
 from collectors import state
 from collectors.jobs.runs import Runs
 from collectors.signals import GPU_SIGNALS, GpuState
-from collectors.sources.nvml import Nvml
+from collectors.sources.gpus import Gpus
 from tests.nvml import GEFORCE, H100, MIG
 from tests.rigs import eventually
 
@@ -133,9 +133,9 @@ def test_a_child_that_misses_its_deadline_is_killed_and_replaced(node, sink, mon
     nvml = node.with_gpus(1)
     for name, value in nvml.env.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr("collectors.sources.nvml.ROUND_DEADLINE_S", 0.1)
-    monkeypatch.setattr("collectors.sources.nvml.FIRST_RETRY_S", 0)
-    source = Nvml(sink, tmp_path, tmp_path, Runs("node-017", tmp_path))
+    monkeypatch.setattr("collectors.sources.gpus.ROUND_DEADLINE_S", 0.1)
+    monkeypatch.setattr("collectors.sources.gpus.FIRST_RETRY_S", 0)
+    source = Gpus(sink, tmp_path, tmp_path, Runs("node-017", tmp_path))
     eventually(lambda: source.poll() == ("ok", ""))
     nvml.hang()
     eventually(lambda: source.poll() == ("blind", "NVML does not answer"))

@@ -15,10 +15,10 @@ def test_a_line_that_waits_for_triage_shows_as_lag(clock, node, viewer, client_w
     prometheus = client_with("viewer")
     node.post(node.batch(logs=[xid(79)]))
     clock.advance(45)
-    assert scraped(prometheus)["rankwatch_triage_lag_seconds"] == 45
+    assert scraped(prometheus)["rankwatch_server_triage_lag_seconds"] == 45
     assert "1 thing to look at" in text(viewer.get("/status/"))
     run_triage()
-    assert scraped(prometheus)["rankwatch_triage_lag_seconds"] == 0
+    assert scraped(prometheus)["rankwatch_server_triage_lag_seconds"] == 0
     assert "rankwatch keeps up" in text(viewer.get("/status/"))
 
 

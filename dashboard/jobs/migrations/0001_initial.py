@@ -62,6 +62,11 @@ class Migration(migrations.Migration):
                 ("rank_count", models.PositiveIntegerField(default=0)),
                 ("gpus_seen", models.PositiveIntegerField(default=0, help_text="By the nodes' agents")),
                 ("gpus_scheduled", models.PositiveIntegerField(default=0)),
+                ("imported", models.BooleanField(default=False, help_text="From the scheduler's accounting")),
+                (
+                    "host_list",
+                    models.TextField(blank=True, help_text="Of an imported one, whose nodes may never enrol"),
+                ),
                 ("first_step_at", models.DateTimeField(null=True)),
                 ("last_step_at", models.DateTimeField(null=True)),
                 (
@@ -156,6 +161,10 @@ class Migration(migrations.Migration):
             options={
                 "constraints": [models.UniqueConstraint(fields=("job", "minute"), name="one_row_per_checkpoint")],
             },
+        ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=models.Index(condition=models.Q(("imported", True)), fields=["started_at"], name="imported_attempts"),
         ),
         migrations.AddConstraint(
             model_name="attempt",

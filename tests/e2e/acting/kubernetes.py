@@ -17,13 +17,15 @@ from tests.services import process
 _KINDS = {"ClusterRole": "clusterroles", "ClusterRoleBinding": "clusterrolebindings"}
 
 
+def kubernetes_program(name):
+    path = os.pathsep.join([os.environ["PATH"], str(ROOT / ".venv" / "kubernetes" / "bin")])
+    return program(name, "it with `make .venv/kubernetes`", path)
+
+
 @contextmanager
 def api_server(folder):
     """Yield an admin's client, and the settings for a rankwatch that has only the rights that we ship."""
-    path = os.pathsep.join([os.environ["PATH"], str(ROOT / ".venv" / "kubernetes" / "bin")])
-    etcd, server = (
-        program(name, "kubernetes-server and etcd from conda-forge", path) for name in ("etcd", "kube-apiserver")
-    )
+    etcd, server = map(kubernetes_program, ("etcd", "kube-apiserver"))
     authority, ours, admins = trustme.CA(), secrets.token_hex(), secrets.token_hex()
     authority.cert_pem.write_to_path(folder / "ca.crt")
     (certificate := authority.issue_cert("127.0.0.1")).private_key_and_cert_chain_pem.write_to_path(folder / "tls.pem")
@@ -43,6 +45,7 @@ def api_server(folder):
         "bind-address": "127.0.0.1",
         "advertise-address": "127.0.0.1",
         "endpoint-reconciler-type": "none",
+        "allow-privileged": "true",
         "secure-port": port,
         "tls-cert-file": "tls.pem",
         "tls-private-key-file": "tls.pem",

@@ -165,7 +165,9 @@ def test_a_poisonous_record_is_set_aside_and_shown(server, load):
     server.query("INSERT INTO power_pendingtraces (data) VALUES ('no traces') RETURNING 1")
     load.fault()
     headers = {"Authorization": f"Bearer {server.token('viewer')}"}
-    eventually(lambda: "rankwatch_set_aside 1.0" in httpx.get(f"{server.url}/metrics", headers=headers).text, pause_s=1)
+    eventually(
+        lambda: "rankwatch_server_set_aside 1.0" in httpx.get(f"{server.url}/metrics", headers=headers).text, pause_s=1
+    )
     [[subject, records]] = server.query("SELECT subject, records FROM status_setaside")
     assert (subject, base64.b64encode(b"no traces").decode() in records) == ("a moment of the power meter", True)
     load.check()

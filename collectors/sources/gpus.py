@@ -1,15 +1,16 @@
-"""NVIDIA GPUs: readings, states, Xid events and the inventory."""
+"""GPUs, through their vendor's library: readings, states, Xid events and the inventory."""
 
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from collectors import sysfs
 from collectors.clock import uptime
+from collectors.gpus.device import Report
+from collectors.gpus.inventory import Inventory
+from collectors.gpus.process import Child
 from collectors.jobs.runs import Runs
 from collectors.logs.folding import Folder
-from collectors.nvml.inventory import Inventory, Report
-from collectors.nvml.process import Child
 from collectors.signals import GpuState
 from collectors.source import LogLine, Sink, Source, Status
 
@@ -17,18 +18,30 @@ START_DEADLINE_S = 60  # without persistence mode, the driver takes seconds for 
 ROUND_DEADLINE_S = 20
 FIRST_RETRY_S, LONGEST_RETRY_S, RETRY_WITHOUT_GPUS_S = 2, 60, 600
 SLOW_FRESH_S = 15
-NVIDIA_VENDOR, DISPLAY_CLASS = "0x10de", "0x03"
 
 
-class Nvml(Source):
-    name = "nvml"
+class Vendor(NamedTuple):
+    library: str
+    module: str  # in collectors.gpus. It is also the source's name
+    pci_id: str
+    pci_classes: tuple[str, ...]
+
+
+NVIDIA = Vendor("NVML", "nvml", "0x10de", ("0x03",))
+AMD = Vendor("AMD SMI", "amdsmi", "0x1002", ("0x03", "0x12"))
+_AMD_FOR_COMPUTE = AMD._replace(pci_classes=("0x0380", "0x12"))  # a node without these may have only a console
+
+
+class Gpus(Source):
     interval_s = 0
 
     def __init__(self, sink: Sink, state_dir: Path, sys_root: Path, runs: Runs) -> None:
         super().__init__(sink)
         self._runs = runs
-        self._lock_file = state_dir / "nvml.lock"
         self._pci_devices = sys_root / "bus/pci/devices"
+        self._vendor = AMD if self._has_a_gpu_of(AMD) and not self._has_a_gpu_of(NVIDIA) else NVIDIA
+        self.name, self._library = self._vendor.module, self._vendor.library
+        self._lock_file = state_dir / f"{self.name}.lock"
         self._inventory = Inventory(state_dir / "gpus.json")
         self._xids = Folder()
         self._child: Child | None = None
@@ -42,14 +55,14 @@ class Nvml(Source):
             if uptime() < self._retry_at:
                 return self._failure
             try:
-                self._child = Child(self._lock_file)
+                self._child = Child(self.name, self._lock_file)
             except BlockingIOError:
-                return Status("blind", "An earlier NVML call is stuck in the driver and cannot be killed")
+                return Status("blind", f"An earlier {self._library} call is stuck in the driver and cannot be killed")
             self._deadline = uptime() + START_DEADLINE_S
         try:
             messages = self._child.messages(timeout_s=1.1)
         except ChildProcessError as error:
-            return self._give_up(Status("blind", f"The NVML reader ended: {error}"))
+            return self._give_up(Status("blind", f"The {self._library} reader ended: {error}"))
         now = time.time()
         xids = (
             LogLine(now, f"Xid {one['xid']} reported by NVML", self.name, gpu=one["uuid"])
@@ -65,7 +78,7 @@ class Nvml(Source):
             elif "error" in message:
                 return self._give_up(self._explain(message))
         if self._child and uptime() > self._deadline:
-            return self._give_up(Status("blind", "NVML does not answer"))
+            return self._give_up(Status("blind", f"{self._library} does not answer"))
         return status
 
     def close(self) -> None:
@@ -79,7 +92,7 @@ class Nvml(Source):
             return self._give_up(self._explain({"error": "It finds no GPU", "no_driver": True}))
         if reports and all("error" in one and one["state"] in (GpuState.FAILS, None) for one in reports):
             # As when a container loses its devices: the GPUs themselves may be well.
-            return self._give_up(Status("blind", f"NVML fails on every GPU: {reports[0]['error']}"))
+            return self._give_up(Status("blind", f"{self._library} fails on every GPU: {reports[0]['error']}"))
         self._retry_s = FIRST_RETRY_S
         self._inventory.update(reports)
         self.sink.inventory(self._inventory.gpus)
@@ -93,13 +106,15 @@ class Nvml(Source):
         return Status("blind" if problems and not states else "ok", problems)
 
     def _explain(self, failure: dict[str, Any]) -> Status:
-        if failure["no_driver"] and not self._inventory.gpus and not self._has_nvidia_gpu():
-            return Status("absent", "No NVIDIA GPU")
-        return Status("blind", f"NVML fails: {failure['error']}")
+        is_due = self._inventory.gpus or self._has_a_gpu_of(NVIDIA) or self._has_a_gpu_of(_AMD_FOR_COMPUTE)
+        if failure["no_driver"] and not is_due:
+            return Status("absent", "No GPU")
+        return Status("blind", f"{self._library} fails: {failure['error']}")
 
-    def _has_nvidia_gpu(self) -> bool:
+    def _has_a_gpu_of(self, vendor: Vendor) -> bool:
         return any(
-            sysfs.text(device / "vendor") == NVIDIA_VENDOR and sysfs.text(device / "class").startswith(DISPLAY_CLASS)
+            sysfs.text(device / "vendor") == vendor.pci_id
+            and sysfs.text(device / "class").startswith(vendor.pci_classes)
             for device in self._pci_devices.glob("*")
         )
 

@@ -1,4 +1,4 @@
-"""The agent's handle on the NVML child."""
+"""The agent's handle on the child."""
 
 import json
 import subprocess
@@ -10,16 +10,16 @@ import collectors
 from collectors import state
 from collectors.commands import LineStream
 
-PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from collectors.nvml.child import main; main()"
+PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from collectors.gpus.{} import main; main()"
 
 
 class Child:
-    def __init__(self, lock_file: Path) -> None:
+    def __init__(self, library: str, lock_file: Path) -> None:
         """Raises BlockingIOError while an earlier child, even an earlier agent's, is stuck in the driver."""
         search_path = [str(Path(collectors.__file__).parent.parent), *sys.path]  # the first may be the single file
         with state.lock(lock_file) as lock:
             self._output = LineStream(
-                [sys.executable, "-I", "-S", "-c", PROGRAM, *search_path],
+                [sys.executable, "-I", "-S", "-c", PROGRAM.format(library), *search_path],
                 stdin=subprocess.PIPE,  # the child exits when this closes
                 pass_fds=[lock.fileno()],
             )

@@ -6,7 +6,7 @@ from typing import Any
 
 import pynvml as nvml
 
-Signals = dict[str, float]
+from collectors.gpus.device import Signals, known
 
 # These errors concern the GPU. Any other concerns one reading, which is then absent.
 GPU_ERRORS = (nvml.NVML_ERROR_GPU_IS_LOST, nvml.NVML_ERROR_RESET_REQUIRED)
@@ -66,7 +66,7 @@ def ask(call: Callable[..., Any], *arguments: Any) -> Any:
 
 def describe(handle: Any) -> dict[str, Any]:
     pci, memory, mig = ask(nvml.nvmlDeviceGetPciInfo, handle), _memory(handle), ask(nvml.nvmlDeviceGetMigMode, handle)
-    return _known(
+    return known(
         pci=pci and f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0",
         model=_text(nvml.nvmlDeviceGetName, handle),
         serial=_text(nvml.nvmlDeviceGetSerial, handle),
@@ -85,7 +85,7 @@ def fast(handle: Any) -> Signals:
     if reasons is None:
         reasons = ask(nvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle)
     use, memory = ask(nvml.nvmlDeviceGetUtilizationRates, handle), _memory(handle)
-    return _known(
+    return known(
         temperature_c=temperature,
         power_w=_from_milli(ask(nvml.nvmlDeviceGetPowerUsage, handle)),
         energy_j=_from_milli(ask(nvml.nvmlDeviceGetTotalEnergyConsumption, handle)),
@@ -102,7 +102,7 @@ def fast(handle: Any) -> Signals:
 def slow(handle: Any) -> Signals:
     sram = nvml.c_nvmlEccSramErrorStatus_v1_t()
     has_sram = ask(nvml.nvmlDeviceGetSramEccErrorStatus, handle, ctypes.byref(sram)) is not None
-    return _known(
+    return known(
         power_limit_w=_from_milli(ask(nvml.nvmlDeviceGetEnforcedPowerLimit, handle)),
         pcie_generation=ask(nvml.nvmlDeviceGetCurrPcieLinkGeneration, handle),
         pcie_width=ask(nvml.nvmlDeviceGetCurrPcieLinkWidth, handle),
@@ -159,10 +159,6 @@ def _text(call: Callable[..., Any], *arguments: Any) -> Any:
 
 def _from_milli(value: int | None) -> float | None:
     return None if value is None else value / 1000
-
-
-def _known(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def user(handle: Any) -> int | None:

@@ -1,42 +1,49 @@
-"""Reads the GPU at one NVML index, and notices when that takes too long. Runs in the child."""
+"""Reads the GPU at one index, and notices when that takes too long. Runs in the child."""
 
-import ctypes
 import threading
 import time
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from typing import Any
 
-import pynvml as nvml
-
-from collectors.nvml import readings
 from collectors.signals import GpuState
 
 SLOW_INTERVAL_S = 10
-HUNG_AFTER_S = 5  # under the 6 s after which the driver gives up on a stuck GSP
-ERROR_STATES = {
-    nvml.NVML_ERROR_GPU_IS_LOST: GpuState.LOST,
-    nvml.NVML_ERROR_RESET_REQUIRED: GpuState.NEEDS_RESET,
-    nvml.NVML_ERROR_NO_PERMISSION: None,  # hidden from this process, which says nothing about its health
-}
+HUNG_AFTER_S = 5  # under the 6 s after which NVIDIA's driver gives up on a stuck GSP
 
 Report = dict[str, Any]
+Signals = dict[str, float]
 
 
-def address_of(handle: Any) -> int | None:
-    return ctypes.cast(handle, ctypes.c_void_p).value
+class Unanswered(Exception):
+    """The state is None where that says nothing of the GPU's health."""
+
+    def __init__(self, error: object, state: GpuState | None) -> None:
+        super().__init__(error)
+        self.state = state
 
 
-class Device:
-    def __init__(self, index: int, watch: Callable[[Any, str], None]) -> None:
+def known(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+class Device(ABC):
+    def __init__(self, index: int) -> None:
+        self.index = index
         self.uuid: str | None = None
         self.slow_due = 0.0
-        self._index = index
-        self._watch = watch
         self._alarms: tuple[float | None, ...] = ()
         self._lock = threading.Lock()
         self._reading_since: float | None = None
         self._hung = False
         self._report: Report | None = None
+
+    @abstractmethod
+    def glance(self) -> tuple[str, Signals]:
+        """Its UUID, and what is read every second. Raises Unanswered."""
+
+    @abstractmethod
+    def examine(self) -> Report:
+        """The `slow` signals, what it is `about` and its user's `pid`. Raises Unanswered."""
 
     def read(self) -> None:
         """Take readings for the next report, unless another thread is still stuck doing so."""
@@ -46,9 +53,9 @@ class Device:
             self._reading_since = started = time.monotonic()
         try:
             report = self._ask()
-        except nvml.NVMLError as error:
+        except Unanswered as error:
             self.slow_due = 0
-            report = {"state": ERROR_STATES.get(error.value, GpuState.FAILS), "error": str(error)}
+            report = {"state": error.state, "error": str(error)}
         with self._lock:
             self._reading_since = None
             self._hung = time.monotonic() - started > HUNG_AFTER_S
@@ -65,19 +72,14 @@ class Device:
             report, self._report = self._report, None
             overdue = self._reading_since is not None and time.monotonic() - self._reading_since > HUNG_AFTER_S
             late = {"state": GpuState.HUNG, "error": "A call hangs"} if self._hung or overdue else {"state": None}
-        return {"index": self._index, **(report or late)}
+        return {"index": self.index, **(report or late)}
 
     def _ask(self) -> Report:
-        handle = nvml.nvmlDeviceGetHandleByIndex(self._index)
-        uuid = nvml.nvmlDeviceGetUUID(handle)
-        fast = readings.fast(handle)
-        if not fast:
-            raise nvml.NVMLError(nvml.NVML_ERROR_UNKNOWN)
+        uuid, fast = self.glance()
         report = {"uuid": uuid, "state": GpuState.ANSWERS, "fast": fast}
         # The slow counters say where a new error lies, so they travel with it.
         alarms = (fast.get("ecc_uncorrected"), fast.get("recovery_action"))
         if (uuid, alarms) != (self.uuid, self._alarms) or time.monotonic() >= self.slow_due:
             self.uuid, self._alarms, self.slow_due = uuid, alarms, time.monotonic() + SLOW_INTERVAL_S - 0.5
-            self._watch(handle, uuid)
-            report |= {"slow": readings.slow(handle), "about": readings.describe(handle), "pid": readings.user(handle)}
+            report |= self.examine()
         return report

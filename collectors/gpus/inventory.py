@@ -4,15 +4,13 @@ import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from collectors import state
+from collectors.gpus.device import Report
 from collectors.signals import GpuState
 from collectors.source import Gpu
 
 log = logging.getLogger(__name__)
-
-Report = dict[str, Any]
 
 
 class Inventory:

@@ -1,0 +1,108 @@
+"""The child for AMD GPUs. It uses the `amdsmi` that came with ROCm, which has to match the library."""
+
+import importlib
+import os
+import sys
+from typing import Any, NoReturn
+
+from collectors.gpus import child
+from collectors.gpus.device import Device, Report, Signals, Unanswered, known
+from collectors.signals import GpuState
+
+# AMD's reasons for holding the clocks down, as the bits that `clock_reasons` takes from NVML.
+CLOCK_REASONS = {"ppt_pwr": 0x4, "socket_thrm": 0x20, "hbm_thrm": 0x20, "vr_thrm": 0x20, "prochot_thrm": 0x40}
+_NO_VALUE = ("N/A", "", 0xFFFF, 0xFFFF_FFFF, 0xFFFF_FFFF_FFFF_FFFF)
+
+
+class AmdGpu(Device):
+    def __init__(self, smi: Any, index: int, handle: Any) -> None:
+        super().__init__(index)
+        self._smi, self._handle = smi, handle
+
+    def glance(self) -> tuple[str, Signals]:
+        uuid, use, power = self._call("gpu_device_uuid"), self._fields("gpu_activity"), self._fields("power_info")
+        energy, clock = self._fields("energy_count"), self._smi.AmdSmiClkType
+        counted = energy.get("energy_accumulator")
+        fast = known(
+            temperature_c=self._temperature("HOTSPOT") or self._temperature("EDGE"),
+            memory_temperature_c=self._temperature("VRAM"),
+            power_w=power.get("current_socket_power") or power.get("average_socket_power"),  # each model has one
+            energy_j=counted and counted * energy["counter_resolution"] / 1e6,
+            sm_clock_mhz=self._fields("clock_info", clock.GFX).get("clk"),
+            memory_clock_mhz=self._fields("clock_info", clock.MEM).get("clk"),
+            utilization_pct=use.get("gfx_activity"),
+            memory_utilization_pct=use.get("umc_activity"),
+        )
+        if not (uuid and fast):
+            raise Unanswered("It gives no readings", GpuState.FAILS)
+        return uuid, fast | known(memory_used_mib=(self._call("gpu_vram_usage") or {}).get("vram_used"))
+
+    def examine(self) -> Report:
+        asic, processes = self._fields("gpu_asic_info"), self._call("gpu_process_list") or []
+        about = known(
+            pci=self._call("gpu_device_bdf"),
+            model=asic.get("market_name"),
+            serial=asic.get("asic_serial"),
+            driver=self._fields("gpu_driver_info").get("driver_version", "")[:128] or None,
+            vbios=self._fields("gpu_vbios_info").get("part_number"),
+            memory_mib=self._fields("gpu_vram_usage").get("vram_total"),
+        )
+        _, pid = max(((one["memory_usage"]["vram_mem"], one["pid"]) for one in processes), default=(0, None))
+        return {"slow": self._slow(), "about": about, "pid": pid}
+
+    def _slow(self) -> Signals:
+        errors, in_dram = (
+            self._call("gpu_total_ecc_count") or {},
+            self._call("gpu_ecc_count", self._smi.AmdSmiGpuBlock.UMC) or {},
+        )
+        link = _given(self._fields("pcie_info").get("pcie_metric", {}))
+        cap_uw, held = self._fields("power_cap_info").get("power_cap"), self._fields("violation_status")
+        told = {bit * bool(held[key]) for name, bit in CLOCK_REASONS.items() if (key := f"active_{name}") in held}
+        return known(
+            power_limit_w=cap_uw and cap_uw / 1e6,
+            clock_reasons=sum(told) if told else None,
+            ecc_corrected=errors.get("correctable_count"),
+            ecc_uncorrected=errors.get("uncorrectable_count"),
+            ecc_dram_corrected=in_dram.get("correctable_count"),
+            ecc_dram_uncorrected=in_dram.get("uncorrectable_count"),
+            pcie_width=link.get("pcie_width"),
+            pcie_replays=link.get("pcie_replay_count"),
+        )
+
+    def _temperature(self, sensor: str) -> Any:
+        """A sensor that is not there may read 0."""
+        smi = self._smi
+        degrees = self._call("temp_metric", smi.AmdSmiTemperatureType[sensor], smi.AmdSmiTemperatureMetric.CURRENT)
+        return degrees if degrees and degrees not in _NO_VALUE else None
+
+    def _fields(self, what: str, *arguments: Any) -> dict[str, Any]:
+        return _given(self._call(what, *arguments) or {})
+
+    def _call(self, what: str, *arguments: Any) -> Any:
+        """None if this GPU, or this release of ROCm, does not have it."""
+        try:
+            call = getattr(self._smi, f"amdsmi_get_{what}", None)
+            return call and call(self._handle, *arguments)
+        except self._smi.AmdSmiException:
+            return None
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value not in _NO_VALUE}
+
+
+def main() -> NoReturn:
+    sys.path.append(f"{os.environ.get('ROCM_PATH', '/opt/rocm')}/share/amd_smi")
+    try:
+        smi = importlib.import_module("amdsmi")
+    except (ImportError, KeyError, AttributeError) as error:  # the last two: its library is missing, or another's
+        child.give_up(f"Its Python package does not load ({error!r}). Install ROCm's amd-smi-lib", no_driver=True)
+    child.settle_in()
+    try:
+        smi.amdsmi_init()
+        # The partitions of one GPU are functions of its PCI device, and only the first has its sensors.
+        whole = [one for one in smi.amdsmi_get_processor_handles() if smi.amdsmi_get_gpu_device_bdf(one).endswith(".0")]
+    except smi.AmdSmiException as error:
+        child.give_up(" ".join(str(error).split()), no_driver=True)
+    devices: list[Device] = [AmdGpu(smi, index, handle) for index, handle in enumerate(whole)]
+    child.report_for_ever(lambda: devices)

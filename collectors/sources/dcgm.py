@@ -1,0 +1,64 @@
+"""NVIDIA GPUs, as a dcgm-exporter on this node shows them."""
+
+import http.client
+import re
+import time
+import urllib.request
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import astuple
+
+from collectors import dcgm
+from collectors.source import Gpu, LogLine, Sink, Source, Status
+
+TIMEOUT_S, MAX_BYTES = 10, 2**23
+_LINE = re.compile(rf"^({dcgm.PREFIX}\w+)\{{(.*)\}}[ \t]+(\S+)", re.MULTILINE)
+_LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
+
+
+def parse(text: str) -> Iterator[dcgm.Sample]:
+    for metric, labels, value in _LINE.findall(text):
+        with suppress(ValueError):
+            if sample := dcgm.sample_of(metric, dict(_LABEL.findall(labels)), float(value)):
+                yield sample
+
+
+class Dcgm(Source):
+    name = "dcgm"
+    interval_s = 5
+
+    def __init__(self, sink: Sink, url: str, boot_id: str) -> None:
+        super().__init__(sink)
+        self._url, self._boot_id = url, boot_id
+        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        self._gpus: dict[str, Gpu] = {}
+        self._xids: dict[str, dcgm.LastXid] = defaultdict(dcgm.LastXid)
+        if (saved := sink.cursor(self.name)) and saved["boot_id"] == boot_id:
+            self._xids.update({uuid: dcgm.LastXid(*last) for uuid, last in saved["xids"].items()})
+
+    def poll(self) -> Status:
+        try:
+            with self._opener.open(self._url, timeout=TIMEOUT_S) as answer:
+                scrape = list(parse(answer.read(MAX_BYTES).decode(errors="replace")))
+        except (OSError, http.client.HTTPException) as error:
+            return Status("blind", f"Cannot read {self._url}: {error}. See that the exporter runs, or mend --dcgm-url.")
+        if not scrape:
+            return Status("blind", f"{self._url} shows no GPU. It has to be dcgm-exporter's /metrics.")
+        self._gpus |= {dcgm.uuid_of(labels): dcgm.describe(labels) for _, labels, _ in scrape}
+        self.sink.inventory(list(self._gpus.values()))
+        values = dcgm.values_of(scrape)
+        self._note_xids({uuid: signals.pop(dcgm.XID, None) for uuid, signals in values.items()})
+        self.sink.readings(values, fresh_s=2 * self.interval_s)
+        return Status("ok", dcgm.unseen_without({sample.signal for sample in scrape}))
+
+    def _note_xids(self, codes: dict[str, float | None]) -> None:
+        now, before, lines = time.time(), {uuid: last.code for uuid, last in self._xids.items()}, []
+        for uuid, code in codes.items():
+            if code is None:
+                self._xids[uuid].saw_the_gpu(now)
+            elif text := self._xids[uuid].line(now, int(code)):
+                lines.append(LogLine(now, text, self.name, gpu=uuid))
+        if lines or before != {uuid: last.code for uuid, last in self._xids.items()}:
+            saved = {"boot_id": self._boot_id, "xids": {uuid: astuple(last) for uuid, last in self._xids.items()}}
+            self.sink.logs(lines, {self.name: saved})

@@ -1,0 +1,165 @@
+"""Turns Slurm's accounting into jobs and interruptions that are history. All or none, and a repeat adds nothing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from functools import cache
+from pathlib import PurePath
+from typing import NamedTuple
+
+from django.db import transaction
+from django.utils import timezone
+
+from dashboard import bulk
+from dashboard.audit.models import record as audit
+from dashboard.fleet.hostlists import expand_in_row
+from dashboard.fleet.models import Node
+from dashboard.incidents.turn import take_turn
+from dashboard.jobs.models import Allocation, Attempt, Job
+from dashboard.past.importing import zone_called
+from dashboard.past.interruptions import Ended, add_interruptions
+from triage.past.sacct import Record, read_jobs
+from triage.past.sacct_table import read_table
+
+_SAME_START = timedelta(minutes=2)  # a node sees a job begin some time after Slurm does
+_IDS_A_QUERY = 10_000
+
+
+class Imported(NamedTuple):
+    states: Counter[str]  # of the jobs that are new
+    with_gpus: int
+    updated: int
+    known: int
+    steps: int
+    interruptions: int
+    inferred: dict[str, int]
+
+    @property
+    def in_words(self) -> str:
+        added = self.states.total()
+        states = ", ".join(f"{count:,} {state}" for state, count in self.states.most_common())
+        columns = ", ".join(f"{name} in {place}" for name, place in self.inferred.items())
+        said = {
+            f"Imported {added:,} job{'s' * (added != 1)}{f': {states}' * bool(added)}.": True,
+            f"With GPUs: {self.with_gpus:,}.": self.with_gpus,
+            f"Interruptions: {self.interruptions:,}.": self.interruptions,
+            f"Brought up to date: {self.updated:,}.": self.updated,
+            f"Known before: {self.known:,}.": self.known,
+            f"Rows of steps, which are no jobs: {self.steps:,}.": self.steps,
+            f"With no header, it read these columns by their contents: {columns}. --columns names the rest.": columns,
+        }
+        return " ".join(sentence for sentence, is_true in said.items() if is_true)
+
+
+def import_sacct(
+    content: bytes, name: str, who: str, zone: str = "UTC", cluster: str = "", columns: Sequence[str] = ()
+) -> Imported:
+    """Raises BadSheet."""
+    now, name, table = timezone.now(), PurePath(name).name, read_table(content, columns)
+    listed = read_jobs(table.rows, zone_called(zone), cluster)
+    rows_of = {one.nodes: one.row for records in reversed(listed) for one in records}
+    hosts = {hostlist: expand_in_row(hostlist, row) if hostlist else [] for hostlist, row in rows_of.items()}
+    with transaction.atomic():
+        take_turn()
+        known = _Known({records[0].id for records in listed})
+        matched = [(records, known.job(records)) for records in listed]
+        new = [records for records, job in matched if not job]
+        jobs = Job.objects.bulk_create(_job(records, now) for records in new)
+        again = [(records, job) for records, job in matched if job and known.falls_behind(job, records)]
+        for records, job in again:
+            Job.objects.filter(pk=job.pk).update(state=records[-1].state, described_at=_described_at(records, now))
+        ended = [one for records, job in (*zip(new, jobs, strict=True), *again) for one in known.attempts(job, records)]
+        _save_attempts(ended, hosts)
+        imported = Imported(
+            states=Counter(records[-1].state for records in new),
+            with_gpus=sum(any(one.gpus for one in records) for records in new),
+            updated=len(again),
+            known=len(listed) - len(new) - len(again),
+            steps=sum("." in row.cells.get("jobidraw", row.cells.get("jobid", "")) for row in table.rows),
+            interruptions=add_interruptions(ended, hosts, name, who, now),
+            inferred=table.inferred,
+        )
+        if new or again:
+            audit(who, "past jobs", imported.in_words, name)
+    return imported
+
+
+class _Known:
+    """The jobs that an earlier import, the scheduler link or an agent has told of."""
+
+    def __init__(self, ids: set[str]) -> None:
+        self._jobs, self._attempts, wanted = defaultdict(list), defaultdict(list), list(ids)
+        for at in range(0, len(wanted), _IDS_A_QUERY):
+            named = Job.objects.filter(scheduler_id__in=wanted[at : at + _IDS_A_QUERY])
+            for job in named:
+                self._jobs[job.scheduler_id].append(job)
+            for attempt in Attempt.objects.filter(job__in=named):
+                self._attempts[attempt.job_id].append(attempt)
+
+    def job(self, records: list[Record]) -> Job | None:
+        first = records[0]
+        submits = {time for one in records for time in (one.submitted_at, one.started_at) if time}
+        for job in self._jobs[first.id]:
+            is_here = "" in (job.cluster, first.cluster) or job.cluster == first.cluster
+            is_undated = job.submitted_at is None and not (submits and self._attempts[job.pk])
+            if is_here and (job.submitted_at in submits or is_undated or any(self._saw(job, one) for one in records)):
+                return job
+        return None
+
+    def falls_behind(self, job: Job, records: list[Record]) -> bool:
+        """What rankwatch has watched itself, it knows better."""
+        own = self._attempts[job.pk]
+        ran = [one.started_at for one in records if one.started_at and one.has_run and not self._saw(job, one)]
+        is_later = bool(ran) and all(one.started_at < min(ran) for one in own)
+        return all(one.imported for one in own) and (
+            is_later or (job.state == "pending" != records[-1].state and not own)
+        )
+
+    def attempts(self, job: Job, records: list[Record]) -> Iterator[Ended]:
+        """One that still runs is left to a later import, or it would count as running for ever."""
+        new = (one for one in records if one.has_run and not self._saw(job, one))
+        for number, record in enumerate(new, len(self._attempts[job.pk])):
+            assert record.started_at
+            times = {"started_at": record.started_at, "ended_at": record.ended_at}
+            told = {"state": record.state, "gpus_scheduled": record.gpus, "host_list": record.nodes}
+            yield Ended(record, Attempt(job=job, number=number, imported=True, **times, **told))
+
+    def _saw(self, job: Job, record: Record) -> bool:
+        start, end = record.started_at, record.ended_at
+        return start is not None and any(
+            one.started_at == start
+            if one.imported
+            else start - _SAME_START <= one.started_at <= (end or one.started_at)
+            for one in self._attempts[job.pk]
+        )
+
+
+def _job(records: list[Record], now: datetime) -> Job:
+    first, last = records[0], records[-1]
+    submitted_at = first.submitted_at or first.started_at
+    return Job(
+        cluster=first.cluster,
+        scheduler_id=first.id,
+        submitted_at=submitted_at,
+        name=last.name,
+        user=last.user,
+        state=last.state,
+        is_scheduled=True,
+        first_seen_at=submitted_at or now,
+        described_at=_described_at(records, now),
+    )
+
+
+def _described_at(records: list[Record], now: datetime) -> datetime:
+    return records[-1].ended_at or records[-1].started_at or records[-1].submitted_at or now
+
+
+def _save_attempts(ended: list[Ended], hosts: dict[str, list[str]]) -> None:
+    for record, attempt in ended:
+        attempt.node_count = len(hosts[record.nodes])
+    Attempt.objects.bulk_create(attempt for _, attempt in ended)
+    enrolled = dict(Node.objects.values_list("name", "pk"))
+    ids_of = cache(lambda hostlist: [enrolled[name] for name in hosts[hostlist] if name in enrolled])
+    for record, attempt in ended:
+        held = {"attempt_id": attempt.pk, "from_scheduler": True, "released_at": attempt.ended_at}
+        bulk.insert(Allocation, [held | {"node_id": node_id} for node_id in ids_of(record.nodes)])

@@ -1,0 +1,88 @@
+"""The incidents that accounting shows. It tells how a job ended, and seldom why or where."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from dashboard.incidents.models import Change, Incident, Kind, Status
+from dashboard.incidents.revise import set_verdict
+from dashboard.jobs.models import Attempt
+from triage.impact import with_jobs
+from triage.past.sacct import Record
+from triage.verdict import Culprit, Evidence, Verdict
+from triage.vocabulary import Action, Cause, Confidence, Role
+
+_TOGETHER = timedelta(minutes=1)
+
+
+class Ended(NamedTuple):
+    record: Record
+    attempt: Attempt
+
+
+def add_interruptions(
+    ended: Sequence[Ended], hosts: Mapping[str, list[str]], file: str, who: str, now: datetime
+) -> int:
+    groups = list(_together([one for one in ended if one.record.ending], hosts))
+    incidents = Incident.objects.bulk_create(_incident(node, group, file, now) for node, group in groups)
+    Incident.jobs.through.objects.bulk_create(
+        Incident.jobs.through(incident=incident, job_id=job_id)
+        for incident, (_, group) in zip(incidents, groups, strict=True)
+        for job_id in {one.attempt.job_id for one in group}
+    )
+    Change.objects.bulk_create(
+        Change(incident=incident, time=now, what=Change.What.OPENED, who=who, note=f"Imported from {file}.")
+        for incident in incidents
+    )
+    return len(incidents)
+
+
+def _together(ended: list[Ended], hosts: Mapping[str, list[str]]) -> Iterator[tuple[str, list[Ended]]]:
+    """One failed node may stop several jobs. Each group comes with that node, where it is known."""
+    last_on: dict[str, list[Ended]] = {}
+    for one in sorted(ended, key=_end):
+        nodes = hosts[one.record.nodes]
+        node = (one.record.failed_node or (nodes[0] if len(nodes) == 1 else "")) * (one.record.state == "node_fail")
+        if node in last_on and _end(one) - _end(last_on[node][0]) <= _TOGETHER:
+            last_on[node].append(one)
+        else:
+            yield node, (group := [one])
+            last_on |= {node: group} if node else {}
+
+
+def _end(one: Ended) -> datetime:
+    assert one.record.ended_at
+    return one.record.ended_at
+
+
+def _incident(node: str, group: list[Ended], file: str, now: datetime) -> Incident:
+    time, meaning = _end(group[0]), group[0].record.ending
+    assert meaning
+    is_told = meaning.role is Role.CAUSE
+    evidence = (
+        Evidence(
+            file=file,
+            line=record.row,
+            text=f"Job {record.id}: {record.state.upper()} {record.exit_code}".strip(),
+            role=Role.CAUSE,
+            title="Slurm's accounting",
+            node=node,
+            time=time.isoformat(),
+            count=1,
+            trusted=True,
+        )
+        for record, _ in group[:8]
+    )
+    verdict = Verdict(
+        cause=meaning.cause if is_told else Cause.UNKNOWN_CRASH,
+        confidence=meaning.confidence.at_most(Confidence.MEDIUM) if is_told else Confidence.LOW,
+        action=Action.NONE,
+        summary=f"{meaning.title if is_told else 'The job failed'}{f': {node}' * bool(node)}.",
+        reason="Accounting tells only how a job ended. `rankwatch diagnose` on its output may tell why.",
+        culprit=Culprit(nodes=(node,) if node else ()),
+        evidence=tuple(evidence),
+    )
+    times = {"started_at": time, "last_evidence_at": time, "resolved_at": time, "opened_at": now}
+    incident = Incident(kind=Kind.INTERRUPTION, status=Status.RESOLVED, backfilled=True, imported=True, **times)
+    set_verdict(incident, with_jobs(verdict, {record.id for record, _ in group}, set()))
+    return incident

@@ -1,0 +1,1 @@
+"""Takes DCGM's metrics from Prometheus, for nodes that have no agent."""

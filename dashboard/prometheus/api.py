@@ -1,0 +1,42 @@
+import msgspec
+from django.core.exceptions import RequestDataTooBig
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from ninja import Router
+from ninja.errors import HttpError
+
+from dashboard.access.bearer import TokenWith, bearer_token
+from dashboard.access.enrolment import may_send
+from dashboard.access.models import Role
+from dashboard.fleet.models import Node
+from dashboard.inflate import TooLarge
+from dashboard.prometheus.models import PendingSamples
+from dashboard.prometheus.pieces import read_pieces
+
+router = Router(tags=["agents"], auth=TokenWith(Role.AGENT))
+_BODY = {"required": True, "content": {"application/x-protobuf": {"schema": {"type": "string", "format": "binary"}}}}
+
+
+@router.post("write", response={204: None}, openapi_extra={"requestBody": _BODY})
+def remote_write(request: HttpRequest) -> HttpResponse:
+    """Prometheus remote write 1.0. It keeps dcgm-exporter's series, of nodes that have no agent."""
+    if request.headers.get("Content-Encoding") != "snappy" or "write.v2" in request.headers.get("Content-Type", ""):
+        raise HttpError(415, "Send remote write 1.0: `Content-Encoding: snappy`, and a prometheus.WriteRequest.")
+    try:
+        pieces = read_pieces(request.body, timezone.now().timestamp())
+    except (RequestDataTooBig, TooLarge):
+        raise HttpError(413, "body: too large. Lower Prometheus' `max_samples_per_send`.") from None
+    except ValueError as error:
+        raise HttpError(400, str(error)) from None
+    free = _without_an_agent({piece.node for piece in pieces}, bearer_token(request).node_name)
+    if pieces := [piece for piece in pieces if piece.node in free]:
+        PendingSamples.objects.create(data=msgspec.msgpack.encode(pieces))
+    return HttpResponse(status=204)
+
+
+def _without_an_agent(nodes: set[str], token_is_bound_to: str) -> set[str]:
+    """So that a site can bring in agents node by node, and leave Prometheus as it is."""
+    running = Node.objects.filter(name__in=nodes, sources__has_key="spool", state__stopped=False)
+    others = list(nodes - set(running.values_list("name", flat=True)))
+    allowed = may_send([(token_is_bound_to, node) for node in others])
+    return {node for node, is_allowed in zip(others, allowed, strict=True) if is_allowed}

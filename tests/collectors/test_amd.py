@@ -1,0 +1,48 @@
+"""The real agent and AMD's real Python package, over a stand-in for its library."""
+
+from collectors.signals import GpuState
+from tests.amdsmi.machine import AmdMachine, mi300x
+from tests.collectors.jobs.conftest import slurm, spawn  # noqa: F401
+from tests.rigs import eventually
+
+
+def start(node, gpus):
+    node.env |= (machine := AmdMachine(node.folder / "sys", gpus)).env
+    node.start()
+    return machine
+
+
+def test_its_readings_arrive_in_our_units_and_a_partition_is_no_gpu(node, server, spawn):  # noqa: F811
+    rank = spawn(slurm())
+    gpu = mi300x(0) | {"gpu_process_list": [1, {"pid": rank.pid, "memory_usage": {"vram_mem": 2**33}}]}
+    start(node, [gpu, mi300x(0, function=1)])
+    uuid = gpu["gpu_device_uuid"]
+    eventually(lambda: server.latest(uuid, "power_limit_w") and server.batches[-1]["jobs"])
+
+    assert {name: server.latest(uuid, name) for name in server.signals(uuid)} == {
+        "gpu_state": 0, "temperature_c": 71, "memory_temperature_c": 58, "power_w": 612, "power_limit_w": 750,
+        "energy_j": 31, "sm_clock_mhz": 2100, "memory_clock_mhz": 1300, "utilization_pct": 99, "pcie_width": 16,
+        "memory_used_mib": 65_535, "clock_reasons": 0x24, "ecc_corrected": 3, "ecc_uncorrected": 0,
+        "ecc_dram_corrected": 2, "ecc_dram_uncorrected": 0,
+    }  # fmt: skip
+    [listed], [job] = server.batches[-1]["gpus"], server.batches[-1]["jobs"]
+    assert (listed["pci"], listed["model"], listed["memory_mib"]) == ("0000:1b:00.0", "AMD Instinct MI300X", 196_592)
+    assert (job["id"], job["gpus"], server.source("amdsmi")["state"]) == ("4242", [{"uuid": uuid, "rank": 0}], "ok")
+
+
+def test_a_gpu_that_stops_answering_is_named(node, server):
+    machine = start(node, [mi300x(0), mi300x(1)])
+    well, sick = (gpu["gpu_device_uuid"] for gpu in machine.gpus)
+    eventually(lambda: server.latest(sick, "temperature_c"))
+    machine.gpus[1] = {}
+    machine.save()
+    eventually(lambda: server.latest(sick, "gpu_state") == GpuState.FAILS)
+    assert set(server.values(well, "gpu_state")) == {GpuState.ANSWERS}
+
+
+def test_without_rocm_the_source_is_blind_and_says_what_to_install(node, server):
+    AmdMachine(node.folder / "sys", [])
+    node.env["ROCM_PATH"] = str(node.folder)
+    node.start()
+    assert "amd-smi-lib" in eventually(lambda: server.source("amdsmi").get("detail"))
+    assert server.source("amdsmi")["state"] == "blind"

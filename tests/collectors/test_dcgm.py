@@ -1,0 +1,74 @@
+import pytest
+
+from collectors import dcgm
+from collectors.sources.dcgm import Dcgm, parse
+from tests.exporter import exporting, labels, line
+from tests.rigs import eventually, free_port, public_data
+
+GPU = "GPU-node-017-0"
+
+
+def read(*lines):
+    return dcgm.values_of(parse("".join(lines))).get(GPU, {})
+
+
+def test_the_agent_reads_a_real_capture_in_place_of_nvml(node, server):
+    with exporting(public_data("dcgm-exporter/t4.prom").read_text()) as exporter:
+        node.start("--dcgm-url", f"http://{exporter.address}")
+        [gpu] = eventually(lambda: server.source("dcgm") and server.batches[-1]["gpus"])
+        eventually(lambda: server.signals(gpu["uuid"]))
+    assert (gpu["model"], gpu["driver"], gpu["pci"]) == ("Tesla T4", "590.48.01", "00000000:37:00.0")
+    names = ("temperature_c", "power_w", "energy_j", "memory_used_mib", "memory_temperature_c")
+    assert [server.latest(gpu["uuid"], name) for name in names] == [74, 68.2, 15_152_423, 5120, None]
+    assert (server.source("nvml"), "ECC_DBE_VOL_TOTAL" in server.source("dcgm")["detail"]) == ({}, True)
+
+
+@pytest.mark.parametrize("blank", [2147483632, 2147483634, 140737488355330, 9223372036854775794, "NaN", "+Inf", "x"])
+def test_a_blank_is_no_reading(blank):
+    fields = ["GPU_TEMP", "POWER_USAGE", "ECC_DBE_VOL_TOTAL", "XID_ERRORS", "ROW_REMAP_FAILURE"]
+    assert read(*(line(field, blank, labels()) for field in fields)) == {}
+
+
+def test_a_count_may_pass_the_blank_of_a_narrower_type():
+    found = read(line("TOTAL_ENERGY_CONSUMPTION", 2147483632, labels()), line("PCIE_REPLAY_TOTAL", 2**32, labels()))
+    assert found == {"energy_j": pytest.approx(2147483.632), "pcie_replays": 2**32}
+
+
+def test_mig_instances_and_pods_that_share_a_gpu_are_one_gpu():
+    shares = [labels(GPU_I_ID="1", pod="a"), labels(GPU_I_ID="1", pod='b\\"}'), labels(GPU_I_ID="2")]
+    lines = [line(field, 100, own) for own in shares for field in ("POWER_USAGE", "FB_USED")]
+    assert (read(*lines), dcgm.describe(shares[0])["mig"]) == ({"power_w": 100, "memory_used_mib": 200}, True)
+
+
+@pytest.mark.parametrize(
+    ("scrapes", "news"),
+    [
+        ([79, 79, 79], []),
+        ([0, 79, 79], [79]),
+        ([None, 79, 79], [79]),
+        ([13, 79, 79, 13], [79, 13]),
+        ([0, 79, 0, 79], [79, 79]),
+        ([79, None, 79], []),
+        ([79, *[None] * 5, 79], [79]),
+    ],
+)
+def test_only_a_change_of_the_last_xid_is_news(scrapes, news):
+    last = dcgm.LastXid()
+    said = [
+        last.saw_the_gpu(30 * at) if code is None else last.line(30 * at, code) for at, code in enumerate(scrapes, 1)
+    ]
+    assert [text for text in said if text and "reported" in text] == [f"Xid {code} reported by DCGM" for code in news]
+
+
+def test_an_xid_while_the_agent_was_away_is_told_once(sink):
+    with exporting() as exporter:
+        for code in (0, 79, 79):
+            exporter.text = line("XID_ERRORS", code, labels())
+            Dcgm(sink, f"http://{exporter.address}/metrics", "boot-1").poll()
+    assert [(one.text, one.gpu) for one in sink.lines] == [("Xid 79 reported by DCGM", GPU)]
+
+
+def test_it_is_blind_and_says_why(sink):
+    with exporting("node_load1 0.5\n") as exporter:
+        assert "shows no GPU" in Dcgm(sink, f"http://{exporter.address}/metrics", "boot-1").poll().detail
+    assert Dcgm(sink, f"http://127.0.0.1:{free_port()}/metrics", "boot-1").poll().state == "blind"

@@ -1,0 +1,134 @@
+from collections import Counter
+
+import pytest
+
+from dashboard.alerts.models import Delivery
+from dashboard.jobs.models import Job
+from tests.dashboard.pages.reading import text
+from tests.rigs import public_data
+
+HEADER = "JobID|User|State|Submit|Start|End|NodeList|AllocTRES|JobName\n"
+
+
+def row(id, state, start, end, nodes="n[1-2]", name="llama", submit=None):
+    times = (f"2026-03-{one}:00" if one else "Unknown" for one in (submit or start or "01T00:00", start, end))
+    return "|".join([str(id), "ml", state, *times, nodes, "cpu=8,gres/gpu:h100=16,gres/gpu=16", name]) + "\n"
+
+
+LISTING = (
+    HEADER
+    + row(7, "NODE_FAIL", "01T00:00", "01T10:00", "n3")
+    + row("7.batch", "CANCELLED", "01T00:00", "01T10:00")
+    + row(8, "NODE_FAIL", "01T09:00", "01T10:00", "n3", name="eval")
+    + row(7, "COMPLETED", "01T11:00", "01T20:00", "n[1-2],gpu[08-09]")
+    + row(9, "CANCELLED by 1000", "02T00:00", "02T01:00", name='"a|b')
+)
+
+
+@pytest.fixture
+def imported(rankwatch, tmp_path):
+    def imported(listing, *flags, status=0):
+        (tmp_path / "sacct.txt").write_text(listing)
+        return rankwatch("import", "sacct", tmp_path / "sacct.txt", *flags, status=status)
+
+    return imported
+
+
+def jobs(get):
+    return {one["id"]: (one["state"], one["nodes"], len(one["attempts"])) for one in get("jobs")}
+
+
+@pytest.mark.parametrize(
+    ("file", "states", "words"),
+    [
+        (
+            "fox-2025-09",
+            {"completed": 49, "running": 32, "pending": 31, "cancelled": 5, "timeout": 3, "failed": 2},
+            "With GPUs: 65.",
+        ),
+        (
+            "four-columns-2021",
+            {"failed": 259, "cancelled": 24, "completed": 18, "requeued": 2, "out_of_memory": 2, "timeout": 1},
+            "Imported 306 jobs",
+        ),
+        ("all-columns-2020", {}, "which are no jobs: 68."),
+    ],
+)
+def test_real_listings_give_their_published_counts(rankwatch, get, file, states, words):
+    assert words in rankwatch("import", "sacct", path := public_data(f"slurm/{file}.txt"))
+    before = get("jobs", limit=1000), get("incidents", limit=1000)
+    assert Counter(one["state"] for one in before[0]) == states
+    assert rankwatch("import", "sacct", path).startswith("Imported 0 jobs.")
+    assert (get("jobs", limit=1000), get("incidents", limit=1000)) == before
+
+
+def test_a_requeue_is_an_attempt_and_one_failed_node_one_incident(imported, get, rankwatch, viewer, channel):
+    channel()
+    imported(LISTING, "--timezone", "Europe/Paris")
+    assert jobs(get) == {
+        "7": ("completed", ["gpu08", "gpu09", "n1", "n2"], 2),
+        "8": ("node_fail", ["n3"], 1),
+        "9": ("cancelled", ["n1", "n2"], 1),
+    }
+    cancelled, lost = get("incidents")
+    assert (lost["cause"], lost["culprit"]["nodes"], sorted(lost["jobs"])) == ("host.lost", ["n3"], ["7", "8"])
+    assert (lost["started_at"], lost["kind"], lost["backfilled"]) == ("2026-03-01T09:00:00Z", "interruption", True)
+    assert (cancelled["cause"], get("jobs", id=9)[0]["name"]) == ("planned.cancelled", '"a|b')
+    fleet = rankwatch("report", "--json")["fleet"]
+    assert (fleet["faults"], fleet["planned"], fleet["mtbf_hours"], Delivery.objects.count()) == (1, 1, 25, 0)
+    for path in ("/jobs/", f"/incidents/{lost['id']}/", "/timeline/?range=all", "/reliability/?range=all"):
+        assert viewer.get(path).status_code == 200
+    assert "n[1-2],gpu[08-09]" in text(viewer.get(f"/jobs/{Job.objects.get(scheduler_id=7).pk}/"))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: "\ufeffJobs in March\r\n\r\n" + text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "|\n"),
+        lambda text: text + text,
+        lambda text: text.replace('"a|b', "ab").replace("|", ";").replace("JobID", "Job ID"),
+        lambda text: text.removeprefix(HEADER),
+    ],
+)
+def test_as_people_save_it(imported, get, saved):
+    imported(saved(LISTING))
+    assert {id: (state, len(nodes), tries) for id, (state, nodes, tries) in jobs(get).items()} == {
+        "7": ("completed", 4, 2),
+        "8": ("node_fail", 1, 1),
+        "9": ("cancelled", 2, 1),
+    }
+
+
+def test_a_later_listing_ends_what_ran_and_a_reused_id_is_another_job(imported, get):
+    imported(HEADER + row(7, "RUNNING", "01T00:00", None) + row(8, "PENDING", None, None, "None assigned"))
+    assert jobs(get) == {"7": ("running", [], 0), "8": ("pending", [], 0)}
+    later = row(7, "TIMEOUT", "01T00:00", "02T00:00") + row(8, "COMPLETED", "02T00:00", "03T00:00", submit="01T00:00")
+    assert "Brought up to date: 2" in imported(HEADER + later)
+    assert jobs(get) == {"7": ("timeout", ["n1", "n2"], 1), "8": ("completed", ["n1", "n2"], 1)}
+    imported(HEADER + row(7, "FAILED", "20T00:00", "20T01:00"))
+    assert [one["state"] for one in get("jobs", id=7)] == ["failed", "timeout"]
+
+
+def test_a_job_that_rankwatch_watched_is_left_alone(imported, get, call):
+    job = {"id": "7", "state": "failed", "started_at": "2026-03-01T00:00:20Z", "ended_at": "2026-03-01T10:00:00Z"}
+    call("scheduler", {"cluster": "east", "jobs": [job]})
+    assert "Known before: 1" in imported(HEADER + row(7, "FAILED", "01T00:00", "01T10:00"))
+    assert (len(get("jobs")), get("incidents")) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("listing", "words"),
+    [
+        (LISTING + row(10, "ASLEEP", "03T00:00", "03T01:00"), "Row 7: 'ASLEEP'"),
+        (LISTING + row(10, "FAILED", "03T00:00", "03T01:00", "n[1-"), "Row 7:"),
+        (LISTING + row(10, "FAILED", "33T00:00", "03T01:00"), "Row 7: its submit"),
+        (LISTING + "10|ml|FAILED\n", "Row 7 has 3 cells"),
+        ("JobID   State\n------- -----\n7       FAILED\n", "fixed width"),
+        ("JobID|JobName|State|ExitCode\n7|a|FAILED|1:0\n", "Start and End"),
+        ("7|ml|FAILED|1:0\n", "--columns"),
+    ],
+)
+def test_a_bad_listing_names_its_fault_and_imports_nothing(imported, get, listing, words):
+    assert words in " ".join(imported(listing, status=2).split())
+    assert get("jobs") == []

@@ -1,0 +1,134 @@
+"""Requests as Prometheus makes them, with a scrape's series spread over several."""
+
+import struct
+
+import cramjam
+import pytest
+
+from dashboard.access.enrolment import enrol
+from dashboard.access.models import Token
+from dashboard.incidents.unheard import notice_silent_nodes
+from dashboard.prometheus.models import PendingSamples
+from dashboard.prometheus.pieces import WriteRequest
+from dashboard.prometheus.tasks import SETTLES_IN_S, assemble
+from dashboard.telemetry.models import RawBlock
+from tests.dashboard.batches import FakeNode, ago, run_triage
+from tests.dashboard.pages.reading import text
+from tests.exporter import labels
+
+[STALE] = struct.unpack(">d", bytes.fromhex("7ff0000000000002"))
+
+
+class Prometheus:
+    def __init__(self, client, clock):
+        self.client, self.clock = client, clock
+
+    def post(self, body, **headers):
+        headers = {"Content-Encoding": "snappy"} | headers
+        return self.client.post("/api/v1/write", body, "application/x-protobuf", headers=headers)
+
+    def write(self, *series, time=None, status=204):
+        request = WriteRequest()
+        for field, value, own in series:
+            named = [{"name": name, "value": one} for name, one in (own | {"__name__": f"DCGM_FI_DEV_{field}"}).items()]
+            request.series.add(labels=named, samples=[{"value": value, "time_ms": int(1000 * (time or ago(0)))}])
+        response = self.post(bytes(cramjam.snappy.compress_raw(request.SerializeToString())))
+        assert response.status_code == status, response.content
+
+    def wait(self, seconds=30):
+        self.clock.advance(seconds)
+        assemble()
+        run_triage()
+
+    def scrape(self, *series):
+        self.write(*series)
+        self.wait()
+
+
+@pytest.fixture
+def prometheus(client_with, clock):
+    return Prometheus(client_with("agent"), clock)
+
+
+def temperature(own=None):
+    return "GPU_TEMP", 61, own or labels()
+
+
+def test_the_pieces_of_a_scrape_become_one_block(prometheus, get):
+    time = ago(0)
+    prometheus.write(temperature(), ("POWER_USAGE", 300.25, labels(1)), ("ENC_UTIL", 1, labels()), time=time)
+    prometheus.wait(SETTLES_IN_S - 1)
+    prometheus.write(temperature(labels(1)), ("POWER_USAGE", 70, labels()), time=time)
+    prometheus.write(("GPU_TEMP", STALE, labels()), temperature(labels(host="later")))
+    prometheus.wait(2)
+    [node] = get("nodes")
+    assert [(gpu["temperature_c"], gpu["power_w"]) for gpu in node["gpus"]] == [(61, 70), (61, 300.25)]
+    assert (node["health"], RawBlock.objects.count(), PendingSamples.objects.count()) == ("healthy", 1, 1)
+
+
+@pytest.mark.parametrize("named", [{"Hostname": "n1"}, {"hostname": "n1"}, {"instance": "n1:9400"}])
+def test_each_spelling_of_the_host(prometheus, get, named):
+    prometheus.scrape(temperature({"uuid": "GPU-1", **named}))
+    assert [(node["name"], node["gpus"][0]["uuid"]) for node in get("nodes")] == [("n1", "GPU-1")]
+
+
+def test_an_old_xid_is_no_incident_even_if_its_piece_is_late_and_a_new_one_is_one(prometheus, get, viewer):
+    first = ago(0)
+    for _ in range(2):
+        prometheus.scrape(temperature(), temperature(labels(1)))
+    for after_s in (0, 30):
+        prometheus.write(("XID_ERRORS", 48, labels(err_code="48")), time=first + after_s)
+    prometheus.wait()
+    assert get("incidents") == []
+    for _ in range(3):
+        prometheus.scrape(temperature(), ("XID_ERRORS", 48, labels(err_code="48")), ("XID_ERRORS", 119, labels(1)))
+    [incident] = get("incidents")
+    assert (incident["cause"], incident["culprit"]["gpus"][0]["pci"]) == ("gpu.gsp", "0000:1c:00")
+    assert len(get("events", kind="xid")) == 1
+    assert "exporter keep it open" in text(viewer.get(f"/incidents/{incident['id']}/"))
+
+
+def test_the_rules_on_readings_hold(prometheus, get):
+    for rows in (2, 2, 3):
+        prometheus.scrape(temperature(), ("UNCORRECTABLE_REMAPPED_ROWS", rows, labels()))
+    assert [one["cause"] for one in get("incidents")] == ["gpu.memory"]
+
+
+def test_pods_are_jobs_which_a_fault_stops(prometheus, get):
+    exporters = {"pod": "nvidia-dcgm-exporter-x7k2p", "namespace": "gpu-operator"}
+    ranks = [
+        labels(host=f"n{n}", exported_pod=f"llama-worker-{n}", exported_namespace="ml", **exporters) for n in (0, 1)
+    ]
+    others = [temperature(labels(1, "n0", **exporters)), temperature(labels(2, "n0", hpc_job="4242"))]
+    prometheus.scrape(*map(temperature, ranks), *others)
+    prometheus.scrape(*others)
+    prometheus.scrape(*map(temperature, ranks), *others, ("XID_ERRORS", 79, ranks[1]))
+    assert [(one["kind"], one["jobs"]) for one in get("incidents")] == [("interruption", ["llama"])]
+    prometheus.scrape(*(temperature(labels(host=f"n{n}")) for n in (0, 1)), *others)
+    found = [(one["id"], one["cluster"], one["state"], one["nodes"], len(one["attempts"])) for one in get("jobs")]
+    assert sorted(found) == [("4242", "", "running", ["n0"], 1), ("llama", "ml", "ended", ["n0", "n1"], 1)]
+
+
+def test_a_silent_exporter_is_no_lost_node_and_the_page_says_what_is_missing(prometheus, get, viewer, clock):
+    prometheus.scrape(temperature())
+    for _ in range(60):
+        prometheus.wait(5)
+        notice_silent_nodes(clock.now)
+    assert (get("incidents"), get("nodes/node-017")["health"]) == ([], "unknown")
+    page = text(viewer.get("/nodes/node-017/"))
+    assert all(words in page for words in ("Prometheus has stopped", "cannot show its kernel log", "ECC_DBE_VOL_TOTAL"))
+
+
+def test_a_node_with_an_agent_is_left_to_it(prometheus):
+    enrol(Token.objects.get(name="agent"), "enrolled", "x" * 40)
+    FakeNode(prometheus.client, "diskless").send(sources={"spool": {"state": "ok"}})
+    prometheus.scrape(*(temperature(labels(host=name)) for name in ("enrolled", "diskless", "bare")))
+    assert [one.node.name for one in RawBlock.objects.all()] == ["bare"]
+
+
+def test_what_it_cannot_take_is_refused_with_the_reason(prometheus):
+    huge = b"\xff\xff\xff\x7f"
+    answers = [prometheus.post(b"junk"), prometheus.post(huge), prometheus.post(b"", **{"Content-Encoding": "zstd"})]
+    assert [one.status_code for one in answers] == [400, 413, 415]
+    prometheus.write(temperature(), time=ago(-7200), status=400)
+    assert not PendingSamples.objects.exists()

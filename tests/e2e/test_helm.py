@@ -1,0 +1,46 @@
+"""The chart, installed by the real Helm into a real API server. With no kubelet, no pod runs."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.e2e.acting.kubernetes import api_server, kubernetes_program
+from tests.rigs import ROOT, eventually
+
+pytestmark = [pytest.mark.rig, pytest.mark.embedded]
+LEAST = ["server=https://rankwatch.example.org", "image=rankwatch:test"]
+MOST = [
+    *LEAST,
+    *("dcgmUrl=http://$(NODE_IP):9400/metrics", "caSecret=ca", "labels.rack=12", "extraArgs={--no-enrol}"),
+    *("nodeSelector.pool=gpu", "imagePullSecrets[0].name=registry"),
+]
+PARSE = "import sys; from collectors import agent, cli; agent.run = print; sys.exit(cli.main(sys.argv[1:]))"
+
+
+def settings_of(container):
+    """What the agent makes of its flags, without running."""
+    given = {one["name"]: "127.0.0.1" for one in container["env"]}
+    flags = [re.sub(r"\$\((\w+)\)", lambda found: given[found[1]], one) for one in container["args"]]
+    return subprocess.check_output([sys.executable, "-c", PARSE, container["command"][-1], *flags], text=True)
+
+
+def test_the_api_server_takes_its_pods_and_the_agent_its_flags(tmp_path):
+    def install(name, values):
+        flags = ["--kube-apiserver", str(kubernetes.base_url), "--kube-ca-file", tmp_path / "ca.crt"]
+        flags += ["--kube-token", kubernetes.headers["Authorization"].split()[1], *(f"--set={one}" for one in values)]
+        command = [kubernetes_program("helm"), "install", name, ROOT / "deploy/helm/rankwatch-agent", *flags]
+        return subprocess.run(command, env={"HOME": str(tmp_path)}, capture_output=True, text=True)
+
+    with api_server(tmp_path) as (kubernetes, _):
+        account = {"metadata": {"name": "default"}}  # a controller would make it
+        eventually(lambda: kubernetes.post("/api/v1/namespaces/default/serviceaccounts", json=account).is_success)
+        assert "Set `server`" in install("nameless", LEAST[1:]).stderr
+        for name, values in {"least": LEAST, "most": MOST}.items():
+            assert (done := install(name, values)).returncode == 0, done.stderr
+            daemon_set = kubernetes.get(f"/apis/apps/v1/namespaces/default/daemonsets/{name}").json()
+            spec = daemon_set["spec"]["template"]["spec"]
+            pod = kubernetes.post("/api/v1/namespaces/default/pods", json={"metadata": {"name": name}, "spec": spec})
+            assert (pod.is_success, spec["hostPID"]) == (True, True), pod.text
+            assert ("dcgm_url='http://127.0.0.1:9400/metrics'" in settings_of(*spec["containers"])) == (values is MOST)
