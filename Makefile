@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 ONLY_ON_SQLITE := demo jobs/test_hangs.py jobs/test_slowdowns.py test_cases_live.py
 ADDRESS := $(if $(HOST),--host $(HOST)) $(if $(PORT),--port $(PORT))
 
-.PHONY: help run demo test test-all bench lint constraints
+.PHONY: help run demo test test-all bench lint docs constraints
 
 help:
 	@echo "make run       the server, with an agent for this machine (HOST=... PORT=...)"
@@ -39,6 +39,9 @@ lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python docs/causes.py > docs/causes.md
 
 # Pins the newest versions that pyproject.toml allows.
 constraints:

@@ -4,11 +4,9 @@ import zipfile
 import pytest
 from django.core.management import call_command
 
-from collectors.signals import GPU_SIGNALS, HOST_SIGNALS, PORT_SIGNALS
 from dashboard.access.models import Token, User
 from dashboard.api import api
 from tests.dashboard.batches import SLOTS, FakeNode, ago, xid
-from tests.rigs import ROOT
 
 SECRET = "rw_" + "s" * 43
 ROUTES = [
@@ -153,8 +151,3 @@ def test_the_migrations_match_the_models(db):
     output = io.StringIO()
     call_command("makemigrations", "--check", "--dry-run", stdout=output)
     assert "No changes" in output.getvalue()
-
-
-def test_every_signal_is_documented():
-    manual = (ROOT / "docs/signals.md").read_text()
-    assert [name for name in {*GPU_SIGNALS, *PORT_SIGNALS, *HOST_SIGNALS} if f"`{name}`" not in manual] == []

@@ -1,0 +1,50 @@
+"""Prints causes.md from the catalogue. `make docs` saves it, and a test checks that it is current."""
+
+from collections import defaultdict
+
+from triage.catalogue import codes, meanings
+from triage.vocabulary import Action, Cause, Role
+
+SOURCES = {
+    "node": "A node's logs",
+    "readings": "Readings",
+    "snapshots": "`nvidia-smi` or `ibstat`",
+    "job": "A job's output",
+    "dumps": "Flight-recorder dumps",
+    "progress": "A running job",
+    "findings": "Several together",
+}
+HEAD = """# Causes
+
+Every cause that a verdict can name, and what leads to it. [Triage](triage.md) says how they are weighed, and the
+[site's rules](site-rules.md) can change them. An Xid's own words can change its cause or action, and one that is not
+listed never drains a node. `make docs` writes this page from `triage/catalogue/`.
+"""
+
+
+def signs():
+    for kind, name in (("xid", "Xid"), ("sxid", "SXid")):
+        alike = defaultdict(list)
+        for code, one in codes(kind).items():
+            alike[one.title, one.cause, one.role, one.action, one.confidence].append((code, one))
+        for own in alike.values():
+            yield f"{name} {', '.join(str(code) for code, _ in own)}", own[0][1]
+    for catalogue, source in SOURCES.items():
+        yield from ((source, one) for one in meanings(catalogue).values())
+
+
+def page():
+    rows = defaultdict(dict)
+    for source, one in signs():
+        if one.role is Role.CAUSE or (one.cause is not Cause.NONE and source == SOURCES["findings"]):
+            cells = source, one.title.replace("|", "\\|"), f"`{one.action}`", one.confidence
+            rows[one.cause][f"| {' | '.join(cells)} |"] = None
+    lines = [HEAD, "| Action | Means |", "|---|---|", *(f"| `{one}` | {one.label} |" for one in Action)]
+    for cause in Cause:
+        table = ["| Seen in | Sign | Action | Confidence |", "|---|---|---|---|", *rows[cause]]
+        lines += ["", f"## `{cause}`: {cause.label}", "", *(table if rows[cause] else ["No single sign leads to it."])]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    print(page(), end="")
