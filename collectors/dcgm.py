@@ -51,7 +51,7 @@ _BLANK_INT32, _BLANK_DOUBLE, _BLANK_INT64 = 2**31 - 16, 2**47, 2**63 - 1024
 _OFF_BY_DEFAULT = {"clock_reasons": "thermal slowdowns and power brakes", "ecc_uncorrected": "ECC errors"}
 _UUID = re.compile(r"GPU-[\w-]{1,100}", re.ASCII)
 _PCI = re.compile(r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]")
-_SAME_XID_AFTER_S = 120  # two Prometheus servers may scrape one exporter, each at its own moment
+_SAME_XID_AFTER_S = 120  # of scrapes without it. One that lacks it may only have lost a piece on the way
 
 Labels = Mapping[str, str]
 
@@ -121,20 +121,21 @@ class LastXid:
 
     code: int | None = None
     shown_at: float = 0
-    lacking_at: float | None = None  # the first scrape since then in which only its other series have been seen
+    lacking: tuple[float, float] | None = None  # the first and the last scrape since then that had only other series
 
     def saw_the_gpu(self, time: float) -> None:
-        if time > self.shown_at and self.lacking_at is None:
-            self.lacking_at = time
+        if time > self.shown_at:
+            times = (time, *(self.lacking or ()))
+            self.lacking = min(times), max(times)
 
     def line(self, time: float, code: int) -> str | None:
         """What to log of this sample."""
         if time <= self.shown_at:
             return None
-        was, lacked_s = self.code, 0 if self.lacking_at is None else time - self.lacking_at
-        self.code, self.shown_at, self.lacking_at = code, time, None
-        if not 0 < code < 10_000 or (code == was and lacked_s < _SAME_XID_AFTER_S):
+        was, (first, last) = self.code, self.lacking or (time, time)
+        self.code, self.shown_at, self.lacking = code, time, None
+        if not 0 < code < 10_000 or (code == was and min(last, time) - first < _SAME_XID_AFTER_S):
             return None
-        if was is None and lacked_s <= 0:
+        if was is None and first >= time:
             return f"The GPU's last Xid was {code}, at some time before rankwatch first read it"
         return f"Xid {code} reported by DCGM"

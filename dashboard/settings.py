@@ -38,6 +38,13 @@ TRUSTED_PROXIES = env.list("RANKWATCH_TRUSTED_PROXIES", cast=lambda text: ip_net
 SSO_HEADER: str = env.str("RANKWATCH_SSO_HEADER", "")
 if SSO_HEADER and not TRUSTED_PROXIES:
     raise ImproperlyConfigured("RANKWATCH_SSO_HEADER needs RANKWATCH_TRUSTED_PROXIES, or anybody could send it.")
+if SSO_HEADER and not SSO_HEADER.isalnum() and not env.bool("RANKWATCH_PROXY_DROPS_UNDERSCORES", False):
+    raise ImproperlyConfigured(
+        "WSGI cannot tell `-` from `_` in a header's name, so a client could slip another spelling of "
+        "RANKWATCH_SSO_HEADER past the proxy. Use a name with neither, such as RankwatchUser. Or have the proxy drop "
+        "headers with `_` in their names, as nginx does by default, and set RANKWATCH_PROXY_DROPS_UNDERSCORES=1."
+    )
+FOR_MACHINES = r"^(api/|healthz$|readyz$|metrics$)"  # the paths that a proxy lets through with no sign-in
 
 # Django
 
@@ -49,7 +56,7 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = PUBLIC_URL.st
 SECURE_HSTS_SECONDS = 180 * 86400 * SECURE_SSL_REDIRECT
 SECURE_SSL_HOST = PUBLIC_URL.partition("://")[2]
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")  # a client that lies in it only exposes itself
-SECURE_REDIRECT_EXEMPT = [r"^(api/|healthz$|readyz$|metrics$)"]  # agents and probes follow no redirect
+SECURE_REDIRECT_EXEMPT = [FOR_MACHINES]  # agents and probes follow no redirect
 SILENCED_SYSTEM_CHECKS = [
     "security.W005",
     "security.W021",
@@ -185,6 +192,7 @@ _UPKEEP = {
     "dashboard.incidents.tasks.look_over": 2,
     "dashboard.power.tasks.read_meter": FOLD_INTERVAL.total_seconds(),
     "dashboard.telemetry.tasks.roll_up": 30,
+    "dashboard.prometheus.tasks.end_unseen_jobs": 60,
     "dashboard.ingest.tasks.expire": 600,
 }
 # Upkeep never takes a worker from triage: it has a queue of its own, or in the embedded server a thread.

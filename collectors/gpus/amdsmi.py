@@ -83,7 +83,7 @@ class AmdGpu(Device):
         try:
             call = getattr(self._smi, f"amdsmi_get_{what}", None)
             return call and call(self._handle, *arguments)
-        except self._smi.AmdSmiException:
+        except (self._smi.AmdSmiException, ValueError, IndexError):  # as on a process's name that is no UTF-8
             return None
 
 

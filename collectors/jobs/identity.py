@@ -19,8 +19,8 @@ def identify(process: Process, node: str) -> Identity | None:
     """None for a process that no launcher started, such as a notebook."""
     get = process.variables.get
     job = process.slurm_job or get("RANKWATCH_JOB") or get("SLURM_JOB_ID") or _unscheduled(process, node)
-    namespace = process.pod.namespace if process.pod else ""
-    cluster = get("SLURM_CLUSTER_NAME", "") if job == get("SLURM_JOB_ID") else namespace
+    cluster = get("SLURM_CLUSTER_NAME", "") if job == get("SLURM_JOB_ID") else ""
+    cluster = process.pod.namespace if process.pod and not process.slurm_job else cluster
     restarts = f"{process.number('SLURM_RESTART_COUNT') or 0}.{process.number('TORCHELASTIC_RESTART_COUNT') or 0}"
     return Identity(job[:128], cluster[:128], restarts) if job else None
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-# Users name their own groups under user.slice, so one there proves nothing.
+# Users name their own groups under user.slice, and inside a container, so only the outermost id elsewhere counts.
 _CONTAINER = re.compile(
-    r"^\d+:[^:\n]*:(?!/user\.slice/).*kubepods.*[-/:]([0-9a-f]{64})(?:\.scope)?(?:/|$)", re.MULTILINE
+    r"^\d+:[^:\n]*:(?!.*/user\.slice/).*?kubepods.*?[-/:]([0-9a-f]{64})(?:\.scope)?(?:/|$)", re.MULTILINE
 )
 # What Kubeflow, JobSet, Volcano and indexed Jobs add to a job's name to name its pods.
 _REPLICA = re.compile(r"(?:-(?:master|worker|launcher|node|trainer)(?:-\d+)?)?-\d+(?:-[a-z0-9]{5})?$")

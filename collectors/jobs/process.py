@@ -16,7 +16,7 @@ VARIABLES = frozenset(
 )
 LONGEST_VALUE = 1024
 # Users name their own groups under user.slice, so one there proves nothing.
-_SLURM_CGROUP = re.compile(r"^\d+:[^:\n]*:(?!/user\.slice/).*?slurm.*?/job_(\d+)(?:/|$)", re.MULTILINE)
+_SLURM_CGROUP = re.compile(r"^\d+:[^:\n]*:(?!.*/user\.slice/).*?slurm.*?/job_(\d+)(?:/|$)", re.MULTILINE)
 _EXITING = 0x4  # PF_EXITING
 
 

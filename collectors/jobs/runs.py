@@ -192,7 +192,8 @@ class Runs:
     def _run_of(self, process: Process, identity: Identity) -> Run | None:
         for run in list(self._runs):
             self._notice_end(run)
-            if not run.ended_at and run.identity.job == identity.job:
+            namespaces = {one.pod and one.pod.namespace for one in (run.first, process)}
+            if not run.ended_at and run.identity.job == identity.job and len(namespaces) == 1:
                 is_another_user = run.first.user.uid != process.user.uid
                 if is_another_user and not process.slurm_job:
                     return None

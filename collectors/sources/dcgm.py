@@ -1,6 +1,7 @@
 """NVIDIA GPUs, as a dcgm-exporter on this node shows them."""
 
 import http.client
+import os
 import re
 import time
 import urllib.request
@@ -8,11 +9,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import astuple
+from pathlib import Path
+from urllib.parse import urlsplit
 
 from collectors import dcgm
 from collectors.source import Gpu, LogLine, Sink, Source, Status
 
 TIMEOUT_S, MAX_BYTES = 10, 2**23
+_LISTENS, _FIRST_USER = "0A", 1000
 _LINE = re.compile(rf"^({dcgm.PREFIX}\w+)\{{(.*)\}}[ \t]+(\S+)", re.MULTILINE)
 _LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 
@@ -22,6 +26,15 @@ def parse(text: str) -> Iterator[dcgm.Sample]:
         with suppress(ValueError):
             if sample := dcgm.sample_of(metric, dict(_LABEL.findall(labels)), float(value)):
                 yield sample
+
+
+def _user_on(port: int | None) -> int | None:
+    """Anybody can listen on it while the exporter is down."""
+    for table in Path("/proc/net").glob("tcp*"):
+        for _, address, _, state, _, _, _, uid, *_ in map(str.split, table.read_text().splitlines()[1:]):
+            if state == _LISTENS and int(address[-4:], 16) == port and _FIRST_USER <= int(uid) != os.geteuid():
+                return int(uid)
+    return None
 
 
 class Dcgm(Source):
@@ -38,6 +51,8 @@ class Dcgm(Source):
             self._xids.update({uuid: dcgm.LastXid(*last) for uuid, last in saved["xids"].items()})
 
     def poll(self) -> Status:
+        if uid := _user_on(urlsplit(self._url).port):
+            return Status("blind", f"User {uid} holds the exporter's port, and could make up faults. Run it as root.")
         try:
             with self._opener.open(self._url, timeout=TIMEOUT_S) as answer:
                 scrape = list(parse(answer.read(MAX_BYTES).decode(errors="replace")))

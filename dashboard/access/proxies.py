@@ -7,16 +7,16 @@ from django.http import HttpRequest
 
 
 def is_from_a_proxy(request: HttpRequest) -> bool:
-    return _is_trusted(request.META["REMOTE_ADDR"])
+    return is_trusted(request.META["REMOTE_ADDR"])
 
 
 def client_address(request: HttpRequest) -> str:
     """The nearest that is not one of our proxies. Anything further left, the client could have written itself."""
     hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.META["REMOTE_ADDR"]]
-    return next((hop.strip()[:64] for hop in reversed(hops) if not _is_trusted(hop)), "")
+    return next((hop.strip()[:64] for hop in reversed(hops) if not is_trusted(hop)), "")
 
 
-def _is_trusted(hop: str) -> bool:
+def is_trusted(hop: str) -> bool:
     try:
         address = ip_address(hop.strip().removeprefix("::ffff:"))
     except ValueError:

@@ -1,5 +1,7 @@
 """Signs in whoever a trusted proxy names in a header."""
 
+import re
+
 from django.conf import settings
 from django.contrib.auth import login
 from django.contrib.auth.hashers import make_password
@@ -13,7 +15,8 @@ from dashboard.pages.middleware import View
 
 def believe_the_proxy(get_response: View) -> View:
     def middleware(request: HttpRequest) -> HttpResponse:
-        name = settings.SSO_HEADER and is_from_a_proxy(request) and request.headers.get(settings.SSO_HEADER)
+        is_vouched_for = is_from_a_proxy(request) and not re.match(settings.FOR_MACHINES, request.path_info.lstrip("/"))
+        name = settings.SSO_HEADER and is_vouched_for and request.headers.get(settings.SSO_HEADER)
         # A first user who came this way would use up the link that creates the admin.
         if name and name != request.user.get_username() and User.objects.filter(role=Role.ADMIN).exists():
             login(request, _user_called(name))

@@ -4,6 +4,7 @@ import click
 
 from collectors import __version__
 from dashboard.cli.access import token, user
+from dashboard.cli.database import migrate
 from dashboard.cli.demo import demo
 from dashboard.cli.diagnose import diagnose
 from dashboard.cli.imports import imports
@@ -14,7 +15,7 @@ from dashboard.cli.serve import serve
 
 @click.group(
     context_settings={"help_option_names": ["-h", "--help"]},
-    commands=[demo, diagnose, imports, report, rules, serve, token, user],
+    commands=[demo, diagnose, imports, migrate, report, rules, serve, token, user],
 )
 @click.version_option(__version__, prog_name="rankwatch")
 def main() -> None:

@@ -18,6 +18,7 @@ def open_database() -> None:
     """Set Django up, and migrate if need be."""
     os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
     import django
+    from django.core.exceptions import ImproperlyConfigured
     from django.core.management import call_command
     from django.db import OperationalError, connection
     from django.db.migrations.executor import MigrationExecutor
@@ -29,6 +30,8 @@ def open_database() -> None:
             executor = MigrationExecutor(connection)
             if executor.migration_plan(executor.loader.graph.leaf_nodes()):
                 call_command("migrate", verbosity=0)
+    except ImproperlyConfigured as error:
+        raise click.ClickException(str(error)) from None
     except OSError as error:
         raise click.ClickException(f"Cannot use the data folder: {error}. Set RANKWATCH_DATA to another.") from None
     except OperationalError as error:
@@ -49,3 +52,9 @@ def _one_at_a_time() -> Iterator[None]:
         with (data_folder.create() / "migration.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
+
+
+@click.command()
+def migrate() -> None:
+    """Bring the database up to this release, as every other command also does."""
+    open_database()

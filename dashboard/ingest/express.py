@@ -55,18 +55,25 @@ class ExpressLane:
             or "HTTP_CONTENT_ENCODING" in environ
         ):
             return self._django(environ, start_response)
-        body = environ["wsgi.input"].read(size)
+        try:
+            body = environ["wsgi.input"].read(size)
+        except OSError:
+            return _try_again(start_response, "The body did not arrive.")
         try:
             reply = self._commits.submit(Parcel(Token.hash(secret), body, timezone.now()), can_wait=has_a_block(body))
         except (Busy, *OUTAGES):
-            start_response("503 Service Unavailable", [_JSON, ("Retry-After", str(RETRY_AFTER_S))])
-            return [msgspec.json.encode({"detail": BUSY})]
+            return _try_again(start_response, BUSY)
         except Exception:
             reply = None
         if reply is None:
             return self._django(environ | {"wsgi.input": io.BytesIO(body)}, start_response)
         start_response("200 OK", [_JSON])
         return [msgspec.json.encode(reply)]
+
+
+def _try_again(start_response: StartResponse, why: str) -> list[bytes]:
+    start_response("503 Service Unavailable", [_JSON, ("Retry-After", str(RETRY_AFTER_S))])
+    return [msgspec.json.encode({"detail": why})]
 
 
 def _take(parcels: Sequence[Parcel]) -> list[Reply | None]:

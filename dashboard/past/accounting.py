@@ -1,4 +1,4 @@
-"""Turns Slurm's accounting into jobs and interruptions that are history. All or none, and a repeat adds nothing."""
+"""Turns Slurm's accounting into jobs and interruptions that are history. A repeat adds only what is new."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,6 @@ from dashboard import bulk
 from dashboard.audit.models import record as audit
 from dashboard.fleet.hostlists import expand_in_row
 from dashboard.fleet.models import Node
-from dashboard.incidents.turn import take_turn
 from dashboard.jobs.models import Allocation, Attempt, Job
 from dashboard.past.importing import zone_called
 from dashboard.past.interruptions import Ended, add_interruptions
@@ -22,7 +21,7 @@ from triage.past.sacct import Record, read_jobs
 from triage.past.sacct_table import read_table
 
 _SAME_START = timedelta(minutes=2)  # a node sees a job begin some time after Slurm does
-_IDS_A_QUERY = 10_000
+_JOBS_A_COMMIT = 1_000  # on SQLite, ingest waits for each
 
 
 class Imported(NamedTuple):
@@ -54,47 +53,58 @@ class Imported(NamedTuple):
 def import_sacct(
     content: bytes, name: str, who: str, zone: str = "UTC", cluster: str = "", columns: Sequence[str] = ()
 ) -> Imported:
-    """Raises BadSheet."""
+    """Raises BadSheet, before anything is stored."""
     now, name, table = timezone.now(), PurePath(name).name, read_table(content, columns)
     listed = read_jobs(table.rows, zone_called(zone), cluster)
     rows_of = {one.nodes: one.row for records in reversed(listed) for one in records}
     hosts = {hostlist: expand_in_row(hostlist, row) if hostlist else [] for hostlist, row in rows_of.items()}
-    with transaction.atomic():
-        take_turn()
-        known = _Known({records[0].id for records in listed})
-        matched = [(records, known.job(records)) for records in listed]
-        new = [records for records, job in matched if not job]
-        jobs = Job.objects.bulk_create(_job(records, now) for records in new)
-        again = [(records, job) for records, job in matched if job and known.falls_behind(job, records)]
-        for records, job in again:
-            Job.objects.filter(pk=job.pk).update(state=records[-1].state, described_at=_described_at(records, now))
-        ended = [one for records, job in (*zip(new, jobs, strict=True), *again) for one in known.attempts(job, records)]
-        _save_attempts(ended, hosts)
-        imported = Imported(
-            states=Counter(records[-1].state for records in new),
-            with_gpus=sum(any(one.gpus for one in records) for records in new),
-            updated=len(again),
-            known=len(listed) - len(new) - len(again),
-            steps=sum("." in row.cells.get("jobidraw", row.cells.get("jobid", "")) for row in table.rows),
-            interruptions=add_interruptions(ended, hosts, name, who, now),
-            inferred=table.inferred,
-        )
-        if new or again:
-            audit(who, "past jobs", imported.in_words, name)
+    new: list[list[Record]] = []
+    updated = interruptions = 0
+    listed.sort(key=lambda records: _described_at(records, now))  # so that jobs that end together stay together
+    for at in range(0, len(listed), _JOBS_A_COMMIT):
+        with transaction.atomic():
+            fresh, again, ended = _store(listed[at : at + _JOBS_A_COMMIT], hosts, now)
+            interruptions += add_interruptions(ended, hosts, name, who, now)
+        new, updated = new + fresh, updated + again
+    imported = Imported(
+        states=Counter(records[-1].state for records in new),
+        with_gpus=sum(any(one.gpus for one in records) for records in new),
+        updated=updated,
+        known=len(listed) - len(new) - updated,
+        steps=sum("." in row.cells.get("jobidraw", row.cells.get("jobid", "")) for row in table.rows),
+        interruptions=interruptions,
+        inferred=table.inferred,
+    )
+    if new or updated:
+        audit(who, "past jobs", imported.in_words, name)
     return imported
+
+
+def _store(
+    listed: list[list[Record]], hosts: dict[str, list[str]], now: datetime
+) -> tuple[list[list[Record]], int, list[Ended]]:
+    """Return the jobs that are new, how many others had news, and the attempts that were added."""
+    known = _Known({records[0].id for records in listed})
+    matched = [(records, known.job(records)) for records in listed]
+    new = [records for records, job in matched if not job]
+    jobs = Job.objects.bulk_create(_job(records, now) for records in new)
+    again = [(records, job) for records, job in matched if job and known.falls_behind(job, records)]
+    for records, job in again:
+        Job.objects.filter(pk=job.pk).update(state=records[-1].state, described_at=_described_at(records, now))
+    ended = [one for records, job in (*zip(new, jobs, strict=True), *again) for one in known.attempts(job, records)]
+    _save_attempts(ended, hosts)
+    return new, len(again), ended
 
 
 class _Known:
     """The jobs that an earlier import, the scheduler link or an agent has told of."""
 
     def __init__(self, ids: set[str]) -> None:
-        self._jobs, self._attempts, wanted = defaultdict(list), defaultdict(list), list(ids)
-        for at in range(0, len(wanted), _IDS_A_QUERY):
-            named = Job.objects.filter(scheduler_id__in=wanted[at : at + _IDS_A_QUERY])
-            for job in named:
-                self._jobs[job.scheduler_id].append(job)
-            for attempt in Attempt.objects.filter(job__in=named):
-                self._attempts[attempt.job_id].append(attempt)
+        self._jobs, self._attempts = defaultdict(list), defaultdict(list)
+        for job in (named := Job.objects.filter(scheduler_id__in=ids)):
+            self._jobs[job.scheduler_id].append(job)
+        for attempt in Attempt.objects.filter(job__in=named):
+            self._attempts[attempt.job_id].append(attempt)
 
     def job(self, records: list[Record]) -> Job | None:
         first = records[0]

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from dashboard.digest import digest
 from dashboard.incidents.models import Change, Incident, Kind, Status
 from dashboard.incidents.revise import set_verdict
 from dashboard.jobs.models import Attempt
+from dashboard.past.models import ImportedFault
 from triage.impact import with_jobs
 from triage.past.sacct import Record
 from triage.verdict import Culprit, Evidence, Verdict
@@ -29,6 +31,11 @@ def add_interruptions(
         Incident.jobs.through(incident=incident, job_id=job_id)
         for incident, (_, group) in zip(incidents, groups, strict=True)
         for job_id in {one.attempt.job_id for one in group}
+    )
+    ImportedFault.objects.bulk_create(
+        ImportedFault(incident=incident, node_name=node, key=digest(f"attempt {group[0].attempt.pk}".encode()))
+        for incident, (node, group) in zip(incidents, groups, strict=True)
+        if node
     )
     Change.objects.bulk_create(
         Change(incident=incident, time=now, what=Change.What.OPENED, who=who, note=f"Imported from {file}.")

@@ -23,7 +23,7 @@ def remote_write(request: HttpRequest) -> HttpResponse:
     if request.headers.get("Content-Encoding") != "snappy" or "write.v2" in request.headers.get("Content-Type", ""):
         raise HttpError(415, "Send remote write 1.0: `Content-Encoding: snappy`, and a prometheus.WriteRequest.")
     try:
-        pieces = read_pieces(request.body, timezone.now().timestamp())
+        pieces, problem = read_pieces(request.body, timezone.now().timestamp())
     except (RequestDataTooBig, TooLarge):
         raise HttpError(413, "body: too large. Lower Prometheus' `max_samples_per_send`.") from None
     except ValueError as error:
@@ -31,6 +31,8 @@ def remote_write(request: HttpRequest) -> HttpResponse:
     free = _without_an_agent({piece.node for piece in pieces}, bearer_token(request).node_name)
     if pieces := [piece for piece in pieces if piece.node in free]:
         PendingSamples.objects.create(data=msgspec.msgpack.encode(pieces))
+    if problem:
+        raise HttpError(400, f"{problem} The other samples were kept.")
     return HttpResponse(status=204)
 
 

@@ -49,8 +49,8 @@ class Piece(Struct, array_like=True):
     values: dict[str, float]
 
 
-def read_pieces(body: bytes, now: float) -> list[Piece]:
-    """Whatever is not DCGM's is passed over. Raises ValueError."""
+def read_pieces(body: bytes, now: float) -> tuple[list[Piece], str]:
+    """Also say what is wrong with any samples that are left out, unless they are not DCGM's. Raises ValueError."""
     try:
         if cramjam.snappy.decompress_raw_len(body) > 4 * MAX_BYTES:
             raise TooLarge(f"body: more than {4 * MAX_BYTES:,} bytes once it is decompressed")
@@ -58,22 +58,22 @@ def read_pieces(body: bytes, now: float) -> list[Piece]:
     except (cramjam.DecompressionError, DecodeError) as error:
         raise ValueError(f"body: it is no request of remote write 1.0 ({error})") from None
     found: dict[tuple[str, int, tuple[tuple[str, str], ...]], dict[str, float]] = defaultdict(dict)
+    problem = ""
     for series in request.series:
         labels = {label.name: label.value for label in series.labels}
-        if (metric := labels.get("__name__", "")) not in dcgm.SIGNALS or not (node := _node_of(labels)):
+        if (metric := labels.get("__name__", "")) not in dcgm.SIGNALS:
+            continue
+        node = labels.get("Hostname") or labels.get("hostname") or labels.get("instance", "").rsplit(":", 1)[0]
+        if not re.match(NODE_NAME, node):
+            problem = f"{node[:100]!r} is no node's name. Set the label Hostname in write_relabel_configs."
             continue
         kept = (*((name, labels[name]) for name in _KEPT_LABELS if name in labels), *_workload(labels).items())
         for point in series.samples:
             if not 0 < point.time_ms < 1000 * (now + _FURTHEST_AHEAD_S):
-                raise ValueError(f"A sample of {node} is dated {point.time_ms} ms. Check the clock of Prometheus.")
-            if sample := dcgm.sample_of(metric, labels, point.value):
+                problem = f"A sample of {node} is dated {point.time_ms} ms. Check the clock of Prometheus."
+            elif sample := dcgm.sample_of(metric, labels, point.value):
                 found[node, point.time_ms, kept][sample.signal] = sample.value
-    return [Piece(node, time_ms / 1000, now, dict(kept), values) for (node, time_ms, kept), values in found.items()]
-
-
-def _node_of(labels: dict[str, str]) -> str:
-    name = labels.get("Hostname") or labels.get("hostname") or labels.get("instance", "").partition(":")[0]
-    return name if re.match(NODE_NAME, name) else ""
+    return [Piece(node, ms / 1000, now, dict(kept), values) for (node, ms, kept), values in found.items()], problem
 
 
 def _workload(labels: dict[str, str]) -> dict[str, str]:

@@ -1,15 +1,20 @@
 from collections import defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 from django.db import transaction
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from dashboard import bulk
 from dashboard.celery import app
+from dashboard.clock import moment
+from dashboard.fleet.models import PROMETHEUS, NodeState
 from dashboard.incidents.tasks import ring
 from dashboard.ingest.decode import decode
+from dashboard.ingest.jobs import NodeJobs, record_jobs
 from dashboard.ingest.store import store
+from dashboard.jobs.models import Allocation
 from dashboard.prometheus.batches import Memory, batch_of
 from dashboard.prometheus.models import Exporter, PendingSamples
 from dashboard.prometheus.pieces import Piece
@@ -17,6 +22,7 @@ from dashboard.status.poison import Poisoned, narrowing, set_aside
 
 SETTLES_IN_S = 7  # by default, Prometheus holds a sample for up to five seconds
 _REQUESTS_A_PASS = 256
+_UNSEEN_FOR = timedelta(minutes=10)
 
 
 @app.task
@@ -55,3 +61,19 @@ def _assemble(now: datetime, most: int) -> set[int]:
     exporters = [{"node_name": node, "memory_data": msgspec.msgpack.encode(one)} for node, one in memories.items()]
     bulk.insert(Exporter, exporters, replace=True)
     return store([decode(batch, now) for batch in batches]).to_triage
+
+
+@app.task
+def end_unseen_jobs() -> None:
+    """No later scrape may ever say that they have ended."""
+    held = Allocation.objects.filter(released_at=None, from_scheduler=False, node=OuterRef("node"))
+    silent = NodeState.objects.filter(heard_at__lt=timezone.now() - _UNSEEN_FOR, node__sources__has_key=PROMETHEUS)
+    with transaction.atomic():
+        states = list(silent.filter(Exists(held)).select_related("node").select_for_update(of=["self"]).order_by("pk"))
+        record_jobs([NodeJobs(state.pk, [], moment, state.heard_at, True) for state in states])
+        for exporter in Exporter.objects.filter(pk__in=[state.node.name for state in states]):
+            memory = msgspec.msgpack.decode(exporter.memory_data, type=Memory)
+            for gpu in memory.gpus.values():
+                gpu.tenants = []
+            exporter.memory_data = msgspec.msgpack.encode(memory)
+            exporter.save()

@@ -64,7 +64,9 @@ def _xids(gpu: Gpu, stays: list[Placement], incidents: list[Incident]) -> list[L
         if one.time and any(stay.pci in one.text for stay in stays if stay.node.name == one.node)
     ]
     return sorted(
-        {(line.time.replace(microsecond=0), line.text): line for line in (*lines, *map(Line._make, events))}.values()
+        {
+            (line.time.replace(microsecond=0), line.text.strip()): line for line in (*lines, *map(Line._make, events))
+        }.values()
     )
 
 

@@ -90,7 +90,7 @@ def _counted(window: Window) -> Iterator[Counted]:
             nodes=nodes,
             is_planned=planned or cause.startswith("planned."),
             is_a_slowdown=kind == Kind.SLOWDOWN,
-            takes_a_node_out=bool(nodes) and (is_out or bool(imported_node)),
+            takes_a_node_out=bool(nodes) and (is_out or (bool(imported_node) and kind == Kind.FAULT)),
         )
 
 

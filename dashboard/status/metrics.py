@@ -66,7 +66,7 @@ def _incidents(now: datetime) -> Iterator[GaugeMetricFamily]:
     standing = on_record().filter(backfilled=False, pk__in=Incident.objects.unresolved())
     severities = Counter(standing.values_list("severity", flat=True))
     causes = Counter(on_record().filter(started_at__gt=now - timedelta(days=1)).values_list("cause", flat=True))
-    named = standing.values_list("pk", "status", "kind", "severity", "cause", "action", "nodes__name", "gpus__uuid")
+    named = standing.values_list("pk", "status", "kind", "severity", "cause", "action", "verdict_json__culprit")
     yield _gauge(
         "open_incidents", "Incidents that are not resolved", "severity", ((one, severities[one]) for one in Severity)
     )
@@ -80,8 +80,13 @@ def _incidents(now: datetime) -> Iterator[GaugeMetricFamily]:
         "incident_info",
         "1 for each culprit of an incident that is not resolved",
         "incident status kind severity cause action node gpu",
-        ((*row, 1) for row in named[:_INCIDENTS_NAMED]),
+        ((*row, *part, 1) for *row, culprit in named[:_INCIDENTS_NAMED] for part in _parts(culprit)),
     )
+
+
+def _parts(culprit: dict[str, Any]) -> set[tuple[str, str]]:
+    gpus = {(gpu["node"] or "", gpu["uuid"] or gpu["pci"] or "") for gpu in culprit["gpus"]}
+    return gpus | {(node, "") for node in {*culprit["nodes"]} - {node for node, _ in gpus}} or {("", "")}
 
 
 def _training() -> Iterator[GaugeMetricFamily]:

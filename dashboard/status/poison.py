@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from django.core import serializers
-from django.db import transaction
+from django.db import ProgrammingError, transaction
 from django.db.models import QuerySet
 
 from dashboard.outages import OUTAGES
@@ -15,6 +15,7 @@ from dashboard.status.models import SetAside
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+_NOT_THE_RECORDS = (*OUTAGES, ProgrammingError)  # such as a column that is yet to be migrated
 
 
 class Poisoned(Exception):
@@ -26,13 +27,13 @@ def narrowing(work: Callable[[int], Result], most: int = 1) -> Result:
     for fewer in (most >> halvings for halvings in range(most.bit_length())):
         try:
             return work(fewer)
-        except OUTAGES:
+        except _NOT_THE_RECORDS:
             raise
         except Exception:
             continue
     try:
         return work(1)
-    except OUTAGES:
+    except _NOT_THE_RECORDS:
         raise
     except Exception as error:
         raise Poisoned from error

@@ -2,6 +2,7 @@ import pytest
 
 from collectors import dcgm
 from collectors.sources.dcgm import Dcgm, parse
+from tests.collectors.jobs.conftest import as_root, spawn  # noqa: F401
 from tests.exporter import exporting, labels, line
 from tests.rigs import eventually, free_port, public_data
 
@@ -72,3 +73,17 @@ def test_it_is_blind_and_says_why(sink):
     with exporting("node_load1 0.5\n") as exporter:
         assert "shows no GPU" in Dcgm(sink, f"http://{exporter.address}/metrics", "boot-1").poll().detail
     assert Dcgm(sink, f"http://127.0.0.1:{free_port()}/metrics", "boot-1").poll().state == "blind"
+
+
+def test_a_piece_that_is_lost_before_an_outage_makes_no_old_xid_new():
+    last = dcgm.LastXid()
+    last.line(30, 48)
+    last.saw_the_gpu(60)
+    assert last.line(3600, 48) is None
+
+
+@as_root
+def test_a_user_who_takes_the_exporters_port_is_not_believed(sink, spawn):  # noqa: F811
+    (squatter := spawn()).do("import socket; os.setgid(1234); os.setuid(1234)")
+    port = squatter.value("(held := socket.create_server(('127.0.0.1', 0))).getsockname()[1]")
+    assert "User 1234" in Dcgm(sink, f"http://127.0.0.1:{port}/metrics", "boot-1").poll().detail

@@ -10,7 +10,7 @@ from dashboard.access.models import Token
 from dashboard.incidents.unheard import notice_silent_nodes
 from dashboard.prometheus.models import PendingSamples
 from dashboard.prometheus.pieces import WriteRequest
-from dashboard.prometheus.tasks import SETTLES_IN_S, assemble
+from dashboard.prometheus.tasks import SETTLES_IN_S, assemble, end_unseen_jobs
 from dashboard.telemetry.models import RawBlock
 from tests.dashboard.batches import FakeNode, ago, run_triage
 from tests.dashboard.pages.reading import text
@@ -132,3 +132,18 @@ def test_what_it_cannot_take_is_refused_with_the_reason(prometheus):
     assert [one.status_code for one in answers] == [400, 413, 415]
     prometheus.write(temperature(), time=ago(-7200), status=400)
     assert not PendingSamples.objects.exists()
+
+
+def test_a_job_whose_samples_stop_has_ended_until_they_come_again(prometheus, get):
+    prometheus.scrape(in_a_job := temperature(labels(hpc_job="7")))
+    prometheus.wait(601)
+    end_unseen_jobs()
+    assert get("jobs")[0]["state"] == "ended"
+    prometheus.scrape(in_a_job)
+    assert [one["state"] for one in get("jobs")[0]["attempts"]] == ["ended", "running"]
+
+
+def test_a_node_with_no_usable_name_is_told_of_and_costs_the_others_nothing(prometheus, get):
+    prometheus.write(temperature({"UUID": "GPU-1", "instance": "[fd00::1]:9400"}), temperature(), status=400)
+    prometheus.wait()
+    assert [node["name"] for node in get("nodes")] == ["node-017"]

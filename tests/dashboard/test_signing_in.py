@@ -72,3 +72,19 @@ def test_djangos_checks_for_a_deployment_pass():
     command = [sys.executable, ROOT / "manage.py", "check", "--deploy", "--fail-level", "WARNING"]
     done = subprocess.run(command, env=os.environ | given, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("path", ["/api/v1/nodes", "/metrics"])
+def test_the_header_counts_for_nothing_where_the_proxy_asks_for_no_sign_in(admin, behind_a_proxy, path):
+    assert Client().get(path, headers={"X-Forwarded-User": "admin"}, REMOTE_ADDR=PROXY).status_code == 401
+
+
+@pytest.mark.embedded
+def test_a_header_with_two_spellings_needs_the_proxys_word():
+    def refusal(**given):
+        env = os.environ | {"RANKWATCH_TRUSTED_PROXIES": PROXY} | given
+        return subprocess.run([sys.executable, "-c", "import dashboard.settings"], env=env, capture_output=True).stderr
+
+    assert b"RankwatchUser" in refusal(RANKWATCH_SSO_HEADER="X-Forwarded-User")
+    assert not refusal(RANKWATCH_SSO_HEADER="X-Forwarded-User", RANKWATCH_PROXY_DROPS_UNDERSCORES="1")
+    assert not refusal(RANKWATCH_SSO_HEADER="RankwatchUser")

@@ -2,7 +2,7 @@ from django.db import OperationalError, connection
 from prometheus_client.parser import text_string_to_metric_families
 
 from dashboard.celery import app
-from tests.dashboard.batches import run_triage, xid
+from tests.dashboard.batches import FakeNode, run_triage, xid
 from tests.dashboard.pages.reading import text
 
 
@@ -45,4 +45,16 @@ def test_upkeep_never_shares_a_queue_with_triage():
     assert {queue(task) for task in ("incidents.tasks.node", "alerts.tasks.sweep")} == {"celery"}
     assert {queue(task) for task in ("telemetry.tasks.roll_up", "ingest.tasks.expire", "power.tasks.read_meter")} == {
         "upkeep"
+    }
+
+
+def test_each_culprit_gpu_is_named_with_its_own_node(node, client_with, get):
+    (other := FakeNode(node.client, "other")).send(readings=other.readings())
+    node.send(readings=node.readings(), logs=[xid(79)])
+    culprit = {"nodes": [node.name, "other"], "gpus": [node.uuid(), other.uuid()], "note": "both"}
+    client_with("admin").put(f"/api/v1/incidents/{get('incidents')[0]['id']}/correction", culprit, "application/json")
+    families = text_string_to_metric_families(client_with("viewer").get("/metrics").text)
+    [info] = (one for one in families if one.name == "rankwatch_incident_info")
+    assert {(one.labels["node"], one.labels["gpu"]) for one in info.samples} == {
+        (one.name, one.uuid()) for one in (node, other)
     }

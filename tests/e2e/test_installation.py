@@ -1,17 +1,19 @@
 """The command as a new user meets it. CI also runs these against the installed wheel, outside the checkout."""
 
 import re
+import socket
 import sqlite3
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import httpx
 import pytest
 import trustme
 
+from collectors.batch import CONTENT_TYPE
 from tests.e2e.stack import Server
 from tests.rigs import ROOT, eventually
 
@@ -124,3 +126,12 @@ def test_manage_py_makes_an_admin(tmp_path):
     manage("migrate")
     manage("createsuperuser", "--noinput", "--username", "root", "--email", "")
     assert manage("shell", "-v", "0", "-c", "print(User.objects.get().role)") == "admin\n"
+
+
+def test_requests_that_stop_halfway_leave_the_server_to_others(server):
+    head = b"POST /api/v1/ingest HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer no\r\nContent-Length: 100\r\n"
+    with ExitStack() as stalled:
+        for _ in range(170):
+            sender = socket.create_connection(("127.0.0.1", server.port), source_address=("127.0.0.2", 0))
+            stalled.enter_context(sender).sendall(head + f"Content-Type: {CONTENT_TYPE}\r\n\r\nx".encode())
+        assert server.post({"node": "n1", "batch_id": "1"})["duplicate"] is False

@@ -108,7 +108,7 @@ def _record(row: Row, zone: tzinfo, day_first: bool, cluster: str) -> Record:
         end,
         cell("nodelist"),
         gpus,
-        cell("failednode"),
+        cell("failednode")[:253],
         cell("exitcode"),
     )
 
@@ -131,6 +131,8 @@ def _jobs(records: list[Record]) -> Iterator[list[Record]]:
 
 
 def _goes_on(last: Record, record: Record) -> bool:
+    if record.submitted_at and record.submitted_at == last.submitted_at:
+        return True
     again = record.submitted_at or record.started_at
     is_soon = not (again and last.ended_at) or again - last.ended_at < _WAITS_AT_MOST
     return is_soon and (last.state in _MAY_RUN_AGAIN or not record.started_at or not last.ended_at)

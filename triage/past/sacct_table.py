@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from triage.sheets import BadSheet, Row, read_lines, read_sheet
 
-JOB_ID = re.compile(r"\d+(?:_\d+|_\[[^\]]*\]|\+\d+)?(?:\.[\w+]+)?")
+JOB_ID = re.compile(r"\d+(?:_\d+|_\[[^\]]*\]|\+\d+)?(?:\.[\w+]+)?", re.ASCII)
 STATES = (
     *("completed", "failed", "cancelled", "timeout", "node_fail", "preempted", "out_of_memory", "deadline"),
     *("boot_fail", "requeued", "resizing", "revoked", "pending", "running", "suspended", "configuring", "completing"),
@@ -28,12 +28,12 @@ def read_table(content: bytes, columns: Sequence[str] = ()) -> Table:
     if any(re.fullmatch(r"-{3,}( +-+)+", line) for _, line in lines[:_LINES_ABOVE]):
         raise BadSheet(f"Its columns are of fixed width, and so cut short. {_ADVICE}")
     first = next((at for at, (_, line) in enumerate(lines[:_LINES_ABOVE]) if _opens_the_table(line.split("|"))), None)
-    if first is None:  # a spreadsheet has saved it
+    if first is None or lines[first][1].startswith('"'):  # a spreadsheet has saved it
         sheet = read_sheet(content, _is_header, f"JobID, State, Start and End. {_ADVICE}")
         return Table(
             [Row(row.number, {_key(name): cell for name, cell in row.cells.items()}) for row in sheet.rows], {}
         )
-    split = [(number, line.split("|")) for number, line in lines[first:] if line.strip("| ")]
+    split = [(number, line.split("|")) for number, line in lines[first:] if "|" in line and line.strip("| ")]
     inferred = {}
     columns = split[0][1] if "state" in map(_key, split[0][1]) else columns
     if not columns:

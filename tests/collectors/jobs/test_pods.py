@@ -34,7 +34,8 @@ def in_a_pod(spawn, write, tmp_path):
         (f"0::/kubepods.slice/{SLICE}/crio-{ID}.scope/container\n", "ml"),
         (f"4:memory:/kubepods/burstable/pod{UID}/{ID}\n", "ml"),
         (f"0::/system.slice/containerd.service/{SLICE}:cri-containerd:{ID}\n", "ml"),
-        (f"0::/user.slice/user-1000.slice/kubepods/{ID}\n", ""),
+        (f"0::/kubepods.slice/{SLICE}/cri-containerd-{ID}.scope/{'ab' * 32}\n", "ml"),
+        (f"0::/../../user.slice/user-1000.slice/kubepods/{ID}\n", ""),
     ],
 )
 def test_a_pod_on_the_hosts_network_has_its_job_and_namespace(in_a_pod, tmp_path, cgroup, namespace):

@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 import pytest
@@ -87,6 +88,8 @@ def test_a_requeue_is_an_attempt_and_one_failed_node_one_incident(imported, get,
         lambda text: "\ufeffJobs in March\r\n\r\n" + text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "|\n"),
         lambda text: text + text,
+        lambda text: text.replace("eval", "a name of\ntwo lines"),
+        lambda text: re.sub(r"[^|\n]+", r'"\g<0>"', text.replace('"a|b', "ab")),
         lambda text: text.replace('"a|b', "ab").replace("|", ";").replace("JobID", "Job ID"),
         lambda text: text.removeprefix(HEADER),
     ],
@@ -132,3 +135,15 @@ def test_a_job_that_rankwatch_watched_is_left_alone(imported, get, call):
 def test_a_bad_listing_names_its_fault_and_imports_nothing(imported, get, listing, words):
     assert words in " ".join(imported(listing, status=2).split())
     assert get("jobs") == []
+
+
+def test_a_node_that_fails_again_and_again_is_found(imported, get, rankwatch):
+    imported(HEADER + "".join(row(day, "NODE_FAIL", f"0{day}T00:00", f"0{day}T10:00", "n3") for day in range(1, 6)))
+    report = rankwatch("report", "--json")
+    assert (len(get("incidents", node="n3")), report["fleet"]["median_repair_hours"]) == (5, None)
+    assert [(one["name"], one["faults"]) for one in report["nodes"]] == [("n3", 5)]
+
+
+def test_rows_with_one_submit_time_are_one_job(imported, get):
+    imported(HEADER + "".join(row(7, "FAILED", f"0{day}T00:00", "05T00:00", submit="01T00:00") for day in (1, 2)))
+    assert len(get("jobs")) == 1
