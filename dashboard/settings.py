@@ -191,8 +191,8 @@ _URGENT = {
 _UPKEEP = {
     "dashboard.incidents.tasks.look_over": 2,
     "dashboard.power.tasks.read_meter": FOLD_INTERVAL.total_seconds(),
-    "dashboard.telemetry.tasks.roll_up": 30,
-    "dashboard.prometheus.tasks.end_unseen_jobs": 60,
+    "dashboard.telemetry.tasks.roll_up": 15 if REDIS_URL else 30,  # for ten seconds each time
+    "dashboard.prometheus.tasks.notice_silence": 60,
     "dashboard.ingest.tasks.expire": 600,
 }
 # Upkeep never takes a worker from triage: it has a queue of its own, or in the embedded server a thread.

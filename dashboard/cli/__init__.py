@@ -9,13 +9,14 @@ from dashboard.cli.demo import demo
 from dashboard.cli.diagnose import diagnose
 from dashboard.cli.imports import imports
 from dashboard.cli.report import report
+from dashboard.cli.retire import retire
 from dashboard.cli.rules import rules
 from dashboard.cli.serve import serve
 
 
 @click.group(
     context_settings={"help_option_names": ["-h", "--help"]},
-    commands=[demo, diagnose, imports, migrate, report, rules, serve, token, user],
+    commands=[demo, diagnose, imports, migrate, report, retire, rules, serve, token, user],
 )
 @click.version_option(__version__, prog_name="rankwatch")
 def main() -> None:

@@ -10,6 +10,9 @@ import click
 from dashboard import data_folder
 from dashboard.cli.database import open_database
 
+_FLEET_SIZE = click.option(
+    "--fleet-size", type=click.IntRange(1, 10**6), help="How many nodes there were, with those that never failed."
+)
 _TIMEZONE = click.option(
     "--timezone", "zone", default="UTC", show_default=True, help="Of times that name none, such as Europe/Paris."
 )
@@ -38,9 +41,7 @@ def labels(file: BinaryIO) -> None:
 
 @imports.command()
 @click.argument("file", type=click.File("rb"))
-@click.option(
-    "--fleet-size", type=click.IntRange(1, 10**6), help="How many nodes there were, with those that never failed."
-)
+@_FLEET_SIZE
 @_TIMEZONE
 @click.option("--day-first/--month-first", default=None, help="For a file in which every date could be either.")
 def faults(file: BinaryIO, fleet_size: int | None, zone: str, day_first: bool | None) -> None:
@@ -57,10 +58,11 @@ def faults(file: BinaryIO, fleet_size: int | None, zone: str, day_first: bool | 
 
 @imports.command()
 @click.argument("file", type=click.File("rb"))
+@_FLEET_SIZE
 @_TIMEZONE
 @click.option("--cluster", default="", help="Its name, for a file with no Cluster column.")
 @click.option("--columns", default="", metavar="A,B,...", help="For a file with no header: as given to sacct --format.")
-def sacct(file: BinaryIO, zone: str, cluster: str, columns: str) -> None:
+def sacct(file: BinaryIO, fleet_size: int | None, zone: str, cluster: str, columns: str) -> None:
     """Add past jobs, and their interruptions, from Slurm's accounting. FILE may be - for standard input.
 
     \b
@@ -74,7 +76,9 @@ def sacct(file: BinaryIO, zone: str, cluster: str, columns: str) -> None:
 
     with _sheet(file) as content:
         named = columns.split(",") if columns else ()
-        click.echo(import_sacct(content, file.name, "the command line", zone, cluster[:128], named).in_words)
+        click.echo(
+            import_sacct(content, file.name, "the command line", zone, cluster[:128], named, fleet_size).in_words
+        )
 
 
 @imports.command()

@@ -29,7 +29,7 @@ def read(site: SiteRules, now: datetime) -> Reading:
     breaker = Breaker.objects.first() or Breaker()
     since = max(now - HOUR, breaker.reset_at or now - HOUR)
     drained = Drain.objects.filter(ordered_by="", ordered_at__gt=since).count()
-    return Reading(breaker.tripped_at, drained, site.most_drains_an_hour(Node.objects.count()))
+    return Reading(breaker.tripped_at, drained, site.most_drains_an_hour(Node.objects.in_the_fleet().count()))
 
 
 def is_tripped() -> bool:

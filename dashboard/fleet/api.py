@@ -47,8 +47,9 @@ class NodePage(Schema):
 
 @router.get("nodes", response=NodePage)
 def list_nodes(request: HttpRequest, page: Query[Paging.Input]) -> dict[str, Any]:
-    nodes = Node.objects.all()[page.offset : page.offset + page.limit]
-    return {"count": Node.objects.count(), "items": [_node(one) for one in survey(nodes, timezone.now())]}
+    fleet = Node.objects.in_the_fleet()
+    nodes = fleet[page.offset : page.offset + page.limit]
+    return {"count": fleet.count(), "items": [_node(one) for one in survey(nodes, timezone.now())]}
 
 
 @router.get("nodes/{node:name}", response=NodeOut)

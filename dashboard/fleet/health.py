@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from collectors.signals import HOST
-from dashboard.drains.models import OUT_OF_SERVICE, Drain
+from dashboard.drains.models import OUT_OF_SERVICE, Drain, State
 from dashboard.fleet.latest import Latest, fresh_since
 from dashboard.fleet.models import Downtime, Gpu, Node
 from dashboard.incidents.models import Incident, NodeFault
@@ -66,18 +66,21 @@ def survey(nodes: QuerySet[Node], now: datetime) -> list[NodeHealth]:
     ):
         gpus[node_id].append(gpu)
     blame = _blame()
-    drains = [
-        *Drain.objects.filter(state__in=OUT_OF_SERVICE).values_list("node__name", "why"),
-        *Downtime.objects.filter(until=None, planned=True).values_list("node_name", "reason"),
-    ]
-    drained = {
-        name: [_Blame(Health.DRAINED, f"Out of service: {why or 'no reason given'}", None)] for name, why in drains
-    }
+    planned = Downtime.objects.filter(until=None, planned=True).values_list("node_name", "reason")
+    ours = Drain.objects.filter(state__in=OUT_OF_SERVICE).values_list("node__name", "why", "state")
+    drained = {name: [_drain(why, state != State.DRAINING)] for name, why, state in ours}
+    drained |= {name: [_drain(why, True)] for name, why in planned}
     return [_assess(node, gpus[node.pk], blame.get(node.pk, []) + drained.get(node.name, []), now) for node in found]
 
 
 def worst(states: Iterable[Health]) -> Health:
     return max(states, key=_ORDER.index, default=Health.HEALTHY)
+
+
+def _drain(why: str, has_taken_effect: bool) -> _Blame:
+    if has_taken_effect:
+        return _Blame(Health.DRAINED, f"Out of service: {why or 'no reason given'}", None)
+    return _Blame(Health.DEGRADED, f"Its drain waits for the scheduler, which may still give it jobs: {why}", None)
 
 
 def _blame() -> dict[int, list[_Blame]]:
@@ -92,12 +95,13 @@ def _blame() -> dict[int, list[_Blame]]:
     rows = incidents.annotate(
         witnessed=Exists(NodeFault.objects.filter(incident=OuterRef("pk"))) | Q(correction__isnull=False)
     )
-    for node_id, action, confidence, witnessed, summary, gpu in rows.values_list(
-        "nodes", "action", "confidence", "witnessed", "summary", "gpus__uuid"
+    for node_id, action, confidence, witnessed, summary, gpu, gpus_node_id in rows.values_list(
+        "nodes", "action", "confidence", "witnessed", "summary", "gpus__uuid", "gpus__node"
     ):
         # What a user can write, in a job's output or elsewhere, may cast doubt on a node but not condemn it.
         is_unfit = Action(action).touches_hardware and witnessed and confidence != Confidence.LOW
-        blame[node_id].append(_Blame(Health.FAULTY if is_unfit else Health.DEGRADED, summary, gpu))
+        for marked in {node_id, gpus_node_id}:  # a GPU takes its fault along to another node
+            blame[marked].append(_Blame(Health.FAULTY if is_unfit else Health.DEGRADED, summary, gpu))
     return blame
 
 
@@ -122,6 +126,8 @@ def _assess(node: Node, rows: list[list[Any]], blame: list[_Blame], now: datetim
 
 
 def _why_unknown(node: Node, gpus: list[GpuHealth], now: datetime) -> str:
+    if node.state.retired:
+        return "It has been retired."
     if node.state.stopped:
         return "Its agent was stopped."
     if not node.state.is_heard(now):

@@ -8,6 +8,11 @@ from dashboard.fleet.latest import Latest, unpack
 PROMETHEUS = "prometheus"  # the one source of a node that has no agent
 
 
+class NodeQuerySet(models.QuerySet["Node"]):
+    def in_the_fleet(self) -> "NodeQuerySet":
+        return self.exclude(state__retired=True)
+
+
 class Node(models.Model):
     """What a node says about itself. It changes rarely; what each batch changes is in NodeState."""
 
@@ -18,6 +23,8 @@ class Node(models.Model):
     agent_version = models.CharField(max_length=64, blank=True)
     boot_id = models.CharField(max_length=64, blank=True)
     booted_at = models.DateTimeField(null=True)
+
+    objects = NodeQuerySet.as_manager()
 
     class Meta:
         ordering = ["name"]
@@ -61,6 +68,7 @@ class NodeState(models.Model):
     heard_at = models.DateTimeField()
     stopped = models.BooleanField(default=False, help_text="Its agent said goodbye")
     silent = models.BooleanField(default=False, help_text="Its silence has been recorded")
+    retired = models.BooleanField(default=False, help_text="It is out of the fleet, until it is heard again")
     clock_lag_s = models.FloatField(null=True, help_text="How far behind its clock seemed in the last batch")
     clock_correction_s = models.FloatField(default=0, help_text="What is being added to its times")
 

@@ -93,7 +93,7 @@ def _survey(version: tuple[int | None, int]) -> None:
 
 
 def _take(now: datetime) -> Snapshot:
-    nodes, jobs = survey(Node.objects.all(), now), _jobs_by_node()
+    nodes, jobs = survey(Node.objects.in_the_fleet(), now), _jobs_by_node()
     briefs = [_brief(one, jobs.get(one.node.pk, ""), now) for one in nodes]
     letters = Counter("".join(node.gpus for node in briefs))
     return Snapshot(

@@ -62,7 +62,7 @@ class Intake:
         if state.silent:
             heard_again(state.node, self.now)
             self.is_urgent = True
-        state.heard_at, state.silent = max(self.now, state.heard_at), False
+        state.heard_at, state.silent, state.retired = max(self.now, state.heard_at), False, False
         if self.batch.logs:
             self.haul.lines.append(NodeLines(state.node_id, self.batch, self._time, self.now))
         if self.is_urgent or self.has_changed or self.unseen:

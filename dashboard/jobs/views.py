@@ -41,13 +41,18 @@ class JobSearch(FilterSchema):
     running: bool = False
 
     def filter_q(self, words: str) -> Q:
-        return Q(*(Q(scheduler_id=word) | Q(name__icontains=word) | Q(user=word) for word in words.split()))
+        return Q(*(_by_id(word) | Q(name__icontains=word) | Q(user=word) for word in words.split()))
 
     def filter_node(self, name: str) -> Q:
         return Q(pk__in=Allocation.objects.filter(node__name=name).values("attempt__job")) if name else Q()
 
     def filter_running(self, running: bool) -> Q:
         return Q(_IS_RUNNING) if running else Q()
+
+
+def _by_id(word: str) -> Q:
+    """A pod's job has its name for an id."""
+    return Q(scheduler_id=word) if word.isdecimal() else Q(scheduler_id__icontains=word)
 
 
 def jobs(request: HttpRequest) -> HttpResponse:

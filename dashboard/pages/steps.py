@@ -36,7 +36,9 @@ def refusals_shown(request: HttpRequest) -> Iterator[None]:
 
 def cleaned(form: forms.Form) -> dict[str, Any]:
     if not form.is_valid():
-        problems = [f"{form[name].label}: {error}" for name, errors in form.errors.items() for error in errors]
+        problems = [
+            f"{form[name].label}: " * (name != "ids") + str(one) for name, own in form.errors.items() for one in own
+        ]
         raise ValidationError(["Nothing was changed.", *problems])
     return form.cleaned_data
 

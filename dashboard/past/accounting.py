@@ -17,6 +17,7 @@ from dashboard.fleet.models import Node
 from dashboard.jobs.models import Allocation, Attempt, Job
 from dashboard.past.importing import zone_called
 from dashboard.past.interruptions import Ended, add_interruptions
+from dashboard.past.models import StatedFleet
 from triage.past.sacct import Record, read_jobs
 from triage.past.sacct_table import read_table
 
@@ -32,6 +33,7 @@ class Imported(NamedTuple):
     steps: int
     interruptions: int
     inferred: dict[str, int]
+    guessed_nodes: int | None
 
     @property
     def in_words(self) -> str:
@@ -45,13 +47,24 @@ class Imported(NamedTuple):
             f"Brought up to date: {self.updated:,}.": self.updated,
             f"Known before: {self.known:,}.": self.known,
             f"Rows of steps, which are no jobs: {self.steps:,}.": self.steps,
+            "List the jobs themselves, with `sacct --allocations`.": self.steps
+            and not (added or self.known or self.updated),
+            f"Reports take the fleet to have at least {self.guessed_nodes} nodes. --fleet-size sets that.": added
+            and self.guessed_nodes,
+            "It names no node, so give --fleet-size for reports to go by.": added and self.guessed_nodes == 0,
             f"With no header, it read these columns by their contents: {columns}. --columns names the rest.": columns,
         }
         return " ".join(sentence for sentence, is_true in said.items() if is_true)
 
 
 def import_sacct(
-    content: bytes, name: str, who: str, zone: str = "UTC", cluster: str = "", columns: Sequence[str] = ()
+    content: bytes,
+    name: str,
+    who: str,
+    zone: str = "UTC",
+    cluster: str = "",
+    columns: Sequence[str] = (),
+    fleet_size: int | None = None,
 ) -> Imported:
     """Raises BadSheet, before anything is stored."""
     now, name, table = timezone.now(), PurePath(name).name, read_table(content, columns)
@@ -66,6 +79,9 @@ def import_sacct(
             fresh, again, ended = _store(listed[at : at + _JOBS_A_COMMIT], hosts, now)
             interruptions += add_interruptions(ended, hosts, name, who, now)
         new, updated = new + fresh, updated + again
+    named = len({name for names in hosts.values() for name in names})
+    if nodes := fleet_size or max([named, *StatedFleet.objects.values_list("nodes", flat=True)]):
+        StatedFleet.objects.update_or_create(pk=1, defaults={"nodes": nodes})
     imported = Imported(
         states=Counter(records[-1].state for records in new),
         with_gpus=sum(any(one.gpus for one in records) for records in new),
@@ -74,6 +90,7 @@ def import_sacct(
         steps=sum("." in row.cells.get("jobidraw", row.cells.get("jobid", "")) for row in table.rows),
         interruptions=interruptions,
         inferred=table.inferred,
+        guessed_nodes=None if fleet_size else nodes,
     )
     if new or updated:
         audit(who, "past jobs", imported.in_words, name)

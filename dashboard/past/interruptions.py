@@ -10,6 +10,7 @@ from dashboard.incidents.revise import set_verdict
 from dashboard.jobs.models import Attempt
 from dashboard.past.models import ImportedFault
 from triage.impact import with_jobs
+from triage.lifecycle import Severity
 from triage.past.sacct import Record
 from triage.verdict import Culprit, Evidence, Verdict
 from triage.vocabulary import Action, Cause, Confidence, Role
@@ -72,7 +73,7 @@ def _incident(node: str, group: list[Ended], file: str, now: datetime) -> Incide
             line=record.row,
             text=f"Job {record.id}: {record.state.upper()} {record.exit_code}".strip(),
             role=Role.CAUSE,
-            title="Slurm's accounting",
+            title=f"Slurm recorded {record.state.upper()}",
             node=node,
             time=time.isoformat(),
             count=1,
@@ -85,11 +86,12 @@ def _incident(node: str, group: list[Ended], file: str, now: datetime) -> Incide
         confidence=meaning.confidence.at_most(Confidence.MEDIUM) if is_told else Confidence.LOW,
         action=Action.NONE,
         summary=f"{meaning.title if is_told else 'The job failed'}{f': {node}' * bool(node)}.",
-        reason="Accounting tells only how a job ended. `rankwatch diagnose` on its output may tell why.",
+        reason="Accounting tells only how a job ended. Uploading its output may tell why.",
         culprit=Culprit(nodes=(node,) if node else ()),
         evidence=tuple(evidence),
     )
     times = {"started_at": time, "last_evidence_at": time, "resolved_at": time, "opened_at": now}
     incident = Incident(kind=Kind.INTERRUPTION, status=Status.RESOLVED, backfilled=True, imported=True, **times)
     set_verdict(incident, with_jobs(verdict, {record.id for record, _ in group}, set()))
+    incident.severity = incident.severity if is_told else Severity.INFO  # most are the jobs' own errors
     return incident

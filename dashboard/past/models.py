@@ -15,7 +15,7 @@ class ImportedFault(models.Model):
 
 
 class StatedFleet(models.Model):
-    """One row: how many nodes the imported faults were drawn from."""
+    """One row: how many nodes the imported faults and jobs were drawn from."""
 
     nodes = models.PositiveIntegerField()
 

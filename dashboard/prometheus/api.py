@@ -5,15 +5,17 @@ from django.utils import timezone
 from ninja import Router
 from ninja.errors import HttpError
 
+from collectors import dcgm
 from dashboard.access.bearer import TokenWith, bearer_token
 from dashboard.access.enrolment import may_send
 from dashboard.access.models import Role
-from dashboard.fleet.models import Node
+from dashboard.fleet.models import Gpu, Node
 from dashboard.inflate import TooLarge
 from dashboard.prometheus.models import PendingSamples
 from dashboard.prometheus.pieces import read_pieces
 
 router = Router(tags=["agents"], auth=TokenWith(Role.AGENT))
+_WITH_AN_AGENT = Node.objects.filter(sources__has_key="spool", state__stopped=False)
 _BODY = {"required": True, "content": {"application/x-protobuf": {"schema": {"type": "string", "format": "binary"}}}}
 
 
@@ -29,7 +31,10 @@ def remote_write(request: HttpRequest) -> HttpResponse:
     except ValueError as error:
         raise HttpError(400, str(error)) from None
     free = _without_an_agent({piece.node for piece in pieces}, bearer_token(request).node_name)
-    if pieces := [piece for piece in pieces if piece.node in free]:
+    uuids = {dcgm.uuid_of(piece.labels) for piece in pieces if piece.node in free}
+    # An agent may know its node by another name.
+    taken = set(Gpu.objects.filter(uuid__in=uuids, node__in=_WITH_AN_AGENT).values_list("uuid", flat=True))
+    if pieces := [piece for piece in pieces if piece.node in free and dcgm.uuid_of(piece.labels) not in taken]:
         PendingSamples.objects.create(data=msgspec.msgpack.encode(pieces))
     if problem:
         raise HttpError(400, f"{problem} The other samples were kept.")
@@ -38,7 +43,7 @@ def remote_write(request: HttpRequest) -> HttpResponse:
 
 def _without_an_agent(nodes: set[str], token_is_bound_to: str) -> set[str]:
     """So that a site can bring in agents node by node, and leave Prometheus as it is."""
-    running = Node.objects.filter(name__in=nodes, sources__has_key="spool", state__stopped=False)
+    running = _WITH_AN_AGENT.filter(name__in=nodes)
     others = list(nodes - set(running.values_list("name", flat=True)))
     allowed = may_send([(token_is_bound_to, node) for node in others])
     return {node for node, is_allowed in zip(others, allowed, strict=True) if is_allowed}

@@ -1,20 +1,16 @@
 from collections import defaultdict
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import msgspec
 from django.db import transaction
-from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from dashboard import bulk
 from dashboard.celery import app
-from dashboard.clock import moment
-from dashboard.fleet.models import PROMETHEUS, NodeState
 from dashboard.incidents.tasks import ring
 from dashboard.ingest.decode import decode
-from dashboard.ingest.jobs import NodeJobs, record_jobs
 from dashboard.ingest.store import store
-from dashboard.jobs.models import Allocation
+from dashboard.prometheus import silence
 from dashboard.prometheus.batches import Memory, batch_of
 from dashboard.prometheus.models import Exporter, PendingSamples
 from dashboard.prometheus.pieces import Piece
@@ -22,7 +18,6 @@ from dashboard.status.poison import Poisoned, narrowing, set_aside
 
 SETTLES_IN_S = 7  # by default, Prometheus holds a sample for up to five seconds
 _REQUESTS_A_PASS = 256
-_UNSEEN_FOR = timedelta(minutes=10)
 
 
 @app.task
@@ -64,16 +59,7 @@ def _assemble(now: datetime, most: int) -> set[int]:
 
 
 @app.task
-def end_unseen_jobs() -> None:
-    """No later scrape may ever say that they have ended."""
-    held = Allocation.objects.filter(released_at=None, from_scheduler=False, node=OuterRef("node"))
-    silent = NodeState.objects.filter(heard_at__lt=timezone.now() - _UNSEEN_FOR, node__sources__has_key=PROMETHEUS)
-    with transaction.atomic():
-        states = list(silent.filter(Exists(held)).select_related("node").select_for_update(of=["self"]).order_by("pk"))
-        record_jobs([NodeJobs(state.pk, [], moment, state.heard_at, True) for state in states])
-        for exporter in Exporter.objects.filter(pk__in=[state.node.name for state in states]):
-            memory = msgspec.msgpack.decode(exporter.memory_data, type=Memory)
-            for gpu in memory.gpus.values():
-                gpu.tenants = []
-            exporter.memory_data = msgspec.msgpack.encode(memory)
-            exporter.save()
+def notice_silence() -> None:
+    now = timezone.now()
+    silence.end_unseen_jobs(now)
+    silence.tell_if_all_are_silent(now)

@@ -43,7 +43,10 @@ class FaultRecord:
         self.faults = [one for one in self.incidents if one.is_a_fault]
         out = [(node, one.span) for one in lasting if one.takes_a_node_out for node in one.nodes]
         self.enrolled = dict(
-            Node.objects.filter(enrolled_at__lte=window.until).order_by().values_list("name", "enrolled_at")
+            Node.objects.filter(enrolled_at__lte=window.until)
+            .exclude(state__retired=True, state__heard_at__lt=window.since)
+            .order_by()
+            .values_list("name", "enrolled_at")
         )
         self.imported = set(ImportedFault.objects.values_list("node_name", flat=True))
         known = self.enrolled.keys() | self.imported

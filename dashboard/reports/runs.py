@@ -165,11 +165,12 @@ def _failures(attempts: QuerySet[Attempt]) -> dict[int, list[_Failure]]:
         told.add((job_id, incident))
     hit = Incident.jobs.through.objects.filter(job__in=attempts.values("job"), incident__kind=Kind.INTERRUPTION)
     began_at: datetime
-    for job_id, incident, began_at in hit.filter(incident__merged_into=None).values_list(
-        "job", "incident", "incident__started_at"
+    for job_id, incident, began_at, cause in hit.filter(incident__merged_into=None).values_list(
+        "job", "incident", "incident__started_at", "incident__cause"
     ):
         if (job_id, incident) not in told:
-            found[job_id].append(_Failure(time := began_at.timestamp(), time, Stop(time, incident)))
+            time = began_at.timestamp()
+            found[job_id].append(_Failure(time, time, Stop(time, incident, cause.startswith("planned."))))
     for own in found.values():
         own.sort(key=lambda one: one.began)
     return found

@@ -133,6 +133,10 @@ class Report:
     gpus: list[Repeater]
 
     @property
+    def is_empty(self) -> bool:
+        return not (self.fleet.nodes or self.fleet.faults or self.fleet.planned or self.training.gpu_hours)
+
+    @property
     def caution(self) -> str:
         if self.unrecorded_hours < _WORTH_A_CAUTION_H:
             return ""

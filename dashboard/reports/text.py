@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from django.template.defaultfilters import pluralize
 from rich.console import Console
 from rich.table import Table
 
@@ -24,10 +25,11 @@ def print_report(report: Report) -> None:
         if shown.row_count:
             console.print("", shown)
 
-    if not fleet.nodes:
-        console.print("Nothing is on record in that time. Run an agent, or `rankwatch import faults FILE`.")
+    if report.is_empty:
+        console.print("Nothing is on record in that time. Run an agent, or see `rankwatch import --help`.")
         return
-    console.print(f"{fleet.nodes:,} nodes, from {report.since:%Y-%m-%d %H:%M} to {report.until:%Y-%m-%d %H:%M} UTC")
+    nodes = f"{fleet.nodes:,} node{pluralize(fleet.nodes)}" if fleet.nodes else "A fleet of unknown size"
+    console.print(f"{nodes}, from {report.since:%Y-%m-%d %H:%M} to {report.until:%Y-%m-%d %H:%M} UTC")
     if report.caution:
         console.print(report.caution)
     figures = {
@@ -61,7 +63,8 @@ def print_report(report: Report) -> None:
         table([kind, "Faults", "Expected", "Repeat offender"], rows)
     if advice := report.checkpoints:
         console.print(
-            f"\nA checkpoint every {minutes(advice.best_interval_minutes)} on {advice.gpus:,} GPUs, in place of "
+            f"\nA checkpoint every {minutes(advice.best_interval_minutes)} "
+            f"on {advice.gpus:,} GPU{pluralize(advice.gpus)}, in place of "
             f"{'an assumed ' * advice.interval_is_assumed}{minutes(advice.interval_minutes)}, "
             f"would have saved about {amount(advice.saved_gpu_hours)} GPU-hours."
         )

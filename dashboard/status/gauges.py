@@ -56,7 +56,7 @@ def gauges(now: datetime) -> list[Gauge]:
         Gauge("nodes", "Nodes that have enrolled", nodes["all"]),
         Gauge("silent_nodes", "Nodes that should report and do not", nodes["unheard"], 0, "The Nodes page lists them."),
         Gauge("last_batch_age_seconds", "Time since any node's batch", age_s(nodes["last"], None)),
-        Gauge("sweep_age_seconds", "Time since a worker did what beat asked", age_s(swept_at, None), 30, workers),
+        Gauge("sweep_age_seconds", "Time since a worker last ran a periodic task", age_s(swept_at, None), 30, workers),
         Gauge("triage_lag_seconds", "Age of the oldest line that waits for triage", age_s(untriaged_at), 30, workers),
         Gauge("triage_requests", "Passes of triage that are due or planned", triage),
         Gauge("progress_lag_seconds", "Age of the oldest report of a job's progress that waits", age_s(report_at)),
@@ -78,7 +78,7 @@ def gauges(now: datetime) -> list[Gauge]:
         ),
         Gauge(
             "pending_power_commits",
-            "Commits that the power meter has yet to add",
+            "Groups of batches not yet in the power figures",
             PendingTraces.objects.count(),
             5000,
             upkeep,

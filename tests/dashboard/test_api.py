@@ -5,37 +5,9 @@ import pytest
 from django.core.management import call_command
 
 from dashboard.access.models import Token, User
-from dashboard.api import api
 from tests.dashboard.batches import SLOTS, FakeNode, ago, xid
 
 SECRET = "rw_" + "s" * 43
-ROUTES = [
-    (method, path.replace("{id}", "1").replace("{name}", "n1"))
-    for path, methods in api.get_openapi_schema()["paths"].items()
-    for method in methods
-]
-
-
-def allowed(method, path):
-    if path.endswith(("ingest", "enrol", "agent.pyz")):
-        return {"agent", "admin"}
-    if "/scheduler" in path:
-        return {"scheduler", "admin"}
-    if "/advice/" in path:
-        return {"job", "viewer", "operator", "admin"}
-    if "/channels" in path or "/deliveries" in path or ("/rules" in path and method != "get"):
-        return {"admin"}
-    return {"viewer", "operator", "admin"} if method == "get" else {"operator", "admin"}
-
-
-@pytest.mark.parametrize(("method", "path"), ROUTES)
-def test_each_route_admits_only_its_roles(client, client_with, method, path):
-    assert client.generic(method, path).status_code == 401
-    assert client.generic(method, path, headers={"Authorization": "Bearer rw_guess"}).status_code == 401
-    roles = ("agent", "job", "scheduler", "viewer", "operator", "admin")
-    assert {role for role in roles if client_with(role).generic(method, path).status_code != 403} == allowed(
-        method, path
-    )
 
 
 @pytest.mark.parametrize("path", ["/api/v1/nope", "/api/v1/", "/api/v1/incidents/x", "/api/v2/nodes", "/api"])

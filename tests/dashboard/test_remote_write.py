@@ -7,10 +7,11 @@ import pytest
 
 from dashboard.access.enrolment import enrol
 from dashboard.access.models import Token
+from dashboard.alerts.models import Delivery
 from dashboard.incidents.unheard import notice_silent_nodes
 from dashboard.prometheus.models import PendingSamples
 from dashboard.prometheus.pieces import WriteRequest
-from dashboard.prometheus.tasks import SETTLES_IN_S, assemble, end_unseen_jobs
+from dashboard.prometheus.tasks import SETTLES_IN_S, assemble, notice_silence
 from dashboard.telemetry.models import RawBlock
 from tests.dashboard.batches import FakeNode, ago, run_triage
 from tests.dashboard.pages.reading import text
@@ -137,7 +138,7 @@ def test_what_it_cannot_take_is_refused_with_the_reason(prometheus):
 def test_a_job_whose_samples_stop_has_ended_until_they_come_again(prometheus, get):
     prometheus.scrape(in_a_job := temperature(labels(hpc_job="7")))
     prometheus.wait(601)
-    end_unseen_jobs()
+    notice_silence()
     assert get("jobs")[0]["state"] == "ended"
     prometheus.scrape(in_a_job)
     assert [one["state"] for one in get("jobs")[0]["attempts"]] == ["ended", "running"]
@@ -147,3 +148,22 @@ def test_a_node_with_no_usable_name_is_told_of_and_costs_the_others_nothing(prom
     prometheus.write(temperature({"UUID": "GPU-1", "instance": "[fd00::1]:9400"}), temperature(), status=400)
     prometheus.wait()
     assert [node["name"] for node in get("nodes")] == ["node-017"]
+
+
+def test_a_prometheus_that_stops_is_one_alarm(prometheus, client_with):
+    hook = {"name": "hook", "kind": "webhook", "url": "http://127.0.0.1:9/"}
+    client_with("admin").post("/api/v1/channels", hook, "application/json")
+    for silent_s in (0, 601, 0):
+        prometheus.scrape(temperature())
+        for _ in range(2):
+            prometheus.wait(silent_s)
+            notice_silence()
+    assert list(Delivery.objects.order_by("pk").values_list("type", flat=True)) == ["alarm.opened", "alarm.resolved"]
+
+
+def test_an_agent_that_has_another_name_for_the_node_keeps_the_gpu_and_its_fault(prometheus, get):
+    for code in (0, 48):
+        prometheus.scrape(temperature(own := labels(UUID="GPU-short-0")), ("XID_ERRORS", code, own))
+    (agent := FakeNode(prometheus.client, "short")).send(readings=agent.readings(), sources={"spool": {"state": "ok"}})
+    prometheus.scrape(temperature(own))
+    assert (get("nodes/short")["health"], get("nodes/node-017")["gpus"]) == ("faulty", [])

@@ -35,6 +35,7 @@ def test_every_route_of_the_api(client_with):
             route, url = f"{method} {path.removeprefix('/api/v1/')}", re.sub(r"\{\w+\}", "1", path)
             [least] = [Role(role) for role, pattern in API.items() if re.fullmatch(pattern, route)]
             assert Client().generic(method, url).status_code == 401, route
+            assert Client().generic(method, url, headers={"Authorization": "Bearer rw_guess"}).status_code == 401, route
             for role, client in clients.items():
                 status = client.generic(method, url, "{}", "application/json").status_code
                 assert (status < 500, status not in (401, 403)) == (True, role.grants(least)), (route, role, status)

@@ -63,6 +63,10 @@ class Migration(migrations.Migration):
                 ("stopped", models.BooleanField(default=False, help_text="Its agent said goodbye")),
                 ("silent", models.BooleanField(default=False, help_text="Its silence has been recorded")),
                 (
+                    "retired",
+                    models.BooleanField(default=False, help_text="It is out of the fleet, until it is heard again"),
+                ),
+                (
                     "clock_lag_s",
                     models.FloatField(help_text="How far behind its clock seemed in the last batch", null=True),
                 ),

@@ -10,7 +10,7 @@ from tests.dashboard.acting.conftest import _without_pauses, call, channel, enro
 
 @pytest.fixture
 def rankwatch(db, monkeypatch):
-    for command in ("imports", "report"):
+    for command in ("imports", "report", "retire"):
         monkeypatch.setattr(import_module(f"dashboard.cli.{command}"), "open_database", lambda: None)
 
     def run(*arguments, status=0):

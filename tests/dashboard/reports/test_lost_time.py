@@ -133,7 +133,7 @@ def test_a_gpu_is_followed_across_hosts_and_its_serial_never_becomes_a_formula(c
 
 
 def test_an_empty_report_and_a_bad_window_say_so(rankwatch, viewer):
-    assert "import faults" in rankwatch("report")
+    assert "rankwatch import" in rankwatch("report")
     assert rankwatch("report", "--json")["fleet"]["mtbf_hours"] is None
     assert "--since" in rankwatch("report", "--since", "March", status=2)
     assert "before until" in rankwatch("report", "--since", "2026-02-01", "--until", "2026-01-01", status=2)

@@ -147,3 +147,18 @@ def test_a_node_that_fails_again_and_again_is_found(imported, get, rankwatch):
 def test_rows_with_one_submit_time_are_one_job(imported, get):
     imported(HEADER + "".join(row(7, "FAILED", f"0{day}T00:00", "05T00:00", submit="01T00:00") for day in (1, 2)))
     assert len(get("jobs")) == 1
+
+
+def test_the_report_goes_by_the_listings_nodes_and_a_planned_stop_loses_nothing(imported, rankwatch, viewer):
+    imported(HEADER + row(7, "TIMEOUT", "01T00:00", "01T01:00", "n[1-20]") + row(8, "RUNNING", "01T00:00", None))
+    assert rankwatch("report").startswith("20 nodes, from 2026-03-01 00:00")
+    assert rankwatch("report", "--json")["training"]["effective_training_time"] == 1
+    assert "Was running when imported" in text(viewer.get("/jobs/"))
+    imported(LISTING, "--fleet-size", "400")
+    assert rankwatch("report", "--json")["fleet"]["nodes"] == 400
+
+
+def test_a_listing_that_names_no_node_has_a_report_too(imported, rankwatch, viewer):
+    assert "--fleet-size" in imported("JobID|State|Start|End\n7|FAILED|2026-03-01T00:00:00|2026-03-01T05:00:00\n")
+    assert "A fleet of unknown size" in rankwatch("report")
+    assert "A fleet of unknown size" in text(viewer.get("/reliability/"))

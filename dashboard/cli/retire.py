@@ -1,0 +1,26 @@
+"""`rankwatch retire`."""
+
+import click
+
+from dashboard.cli.database import open_database
+
+
+@click.command()
+@click.argument("nodes")
+def retire(nodes: str) -> None:
+    """Take nodes that are gone for good out of the fleet.
+
+    NODES is a name or a host list. Their history stays, and one that reports again is back.
+    """
+    open_database()
+    from django.core.exceptions import ValidationError
+
+    from dashboard.fleet import hostlists, retiring
+
+    try:
+        retiring.retire(hostlists.expand(nodes), "the command line")
+    except ValidationError as error:
+        raise click.ClickException(" ".join(error.messages)) from None
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="NODES") from None
+    click.echo(f"Retired {nodes}.")

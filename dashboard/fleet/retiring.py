@@ -1,0 +1,31 @@
+"""Takes nodes that are gone for good out of the fleet. Their history stays."""
+
+from collections.abc import Collection
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils import timezone
+
+from dashboard.audit.models import record
+from dashboard.drains.models import Drain
+from dashboard.fleet.hostlists import fold
+from dashboard.fleet.models import Gpu, Node, NodeState, Placement
+from dashboard.incidents.models import Incident
+from dashboard.jobs.models import Allocation
+
+
+@transaction.atomic
+def retire(names: Collection[str], who: str) -> None:
+    """Raises ValidationError."""
+    nodes, now = Node.objects.filter(name__in=names), timezone.now()
+    if unknown := {*names} - {*nodes.values_list("name", flat=True)}:
+        raise ValidationError(f"There is no node called {fold(unknown)}.")
+    if incident := Incident.objects.unresolved().filter(nodes__in=nodes).first():
+        raise ValidationError(f"Resolve incident {incident.pk} first: {incident}")
+    if drain := Drain.objects.active().filter(node__in=nodes).first():
+        raise ValidationError(f"End the drain of {drain.node} first.")
+    NodeState.objects.filter(node__in=nodes).update(retired=True, stopped=True, description_digest=0, jobs_digest=0)
+    Placement.objects.filter(node__in=nodes, until=None).update(until=now)
+    Allocation.objects.filter(node__in=nodes, released_at=None).update(released_at=now)
+    Gpu.objects.filter(node__in=nodes).update(node=None)
+    record(who, "nodes", f"Retired {fold(names)}.")
