@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
-PYTEST := $(BIN)/pytest -n 2 --dist worksteal
+# Many tests wait for a process, so three workers fit on two cores.
+PYTEST := $(BIN)/pytest -n 3 --dist worksteal
 # Long replays through the rules, which CI has no time to repeat on PostgreSQL.
 ONLY_ON_SQLITE := demo jobs/test_hangs.py jobs/test_slowdowns.py test_cases_live.py
 ADDRESS := $(if $(HOST),--host $(HOST)) $(if $(PORT),--port $(PORT))
@@ -25,9 +26,9 @@ demo: .venv/installed
 test: .venv/installed-test
 	$(PYTEST) -m "not rig"
 
-# The tests on rigs mostly wait, so a third worker fits. The storm runs once, where several workers race.
+# The storm runs once, where several workers race.
 test-all: test .venv/installed-torch
-	$(PYTEST) -n 3 -m rig -k 'not test_200_nodes_at_once'
+	$(PYTEST) -m rig -k 'not test_200_nodes_at_once'
 	$(BIN)/python -m tests.services $(PYTEST) tests/e2e tests/dashboard -m "not embedded" \
 	  $(addprefix --ignore=tests/dashboard/,$(ONLY_ON_SQLITE))
 

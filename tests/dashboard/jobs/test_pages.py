@@ -53,7 +53,7 @@ def test_a_job_with_no_probe_says_how_to_add_one(job, viewer):
 def test_a_job_that_never_started_has_a_page(tell, viewer):
     tell(jobs=[{"id": "7", "state": "pending"}])
     assert "Pending" in text(page(viewer))
-    assert "No attempt is on record" in text(viewer.get("/jobs/"))
+    assert "Not started" in text(viewer.get("/jobs/"))
 
 
 def test_jobs_are_found_by_id_name_user_node_and_state(job, tell, viewer):
