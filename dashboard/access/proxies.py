@@ -7,12 +7,12 @@ from django.http import HttpRequest
 
 
 def is_from_a_proxy(request: HttpRequest) -> bool:
-    return is_trusted(request.META["REMOTE_ADDR"])
+    return is_trusted(request.META.get("REMOTE_ADDR", ""))
 
 
 def client_address(request: HttpRequest) -> str:
     """The nearest that is not one of our proxies. Anything further left, the client could have written itself."""
-    hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.META["REMOTE_ADDR"]]
+    hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.META.get("REMOTE_ADDR", "")]
     return next((hop.strip()[:64] for hop in reversed(hops) if not is_trusted(hop)), "")
 
 

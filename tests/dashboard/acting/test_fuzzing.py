@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 
+from collectors.batch import CONTENT_TYPE
 from dashboard.access.models import Role, Token
 from dashboard.api import api
 from tests.dashboard.batches import ago, xid
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.rig
 EXAMPLES = int(os.environ.get("RANKWATCH_TEST_EXAMPLES", 0))  # for a longer search, which is also a random one
 MODES = schemathesis.GenerationMode
 SCHEMA = schemathesis.openapi.from_dict(dict(api.get_openapi_schema(path_prefix="/api/v1/")))
+schemathesis.serializer.alias(["application/x-protobuf", CONTENT_TYPE], "application/octet-stream")
 OPERATIONS = [result.ok() for result in SCHEMA.get_all_operations()]
 
 
@@ -56,7 +58,8 @@ def known(node, call):
 @pytest.mark.parametrize("operation", OPERATIONS, ids=lambda one: one.label)
 def test_no_request_is_a_server_error(operation, application, known):
     kind = operation.path.split("/")[3]
-    token = Token.issue("fuzzer", Role.ADMIN)
+    headers = {"Authorization": f"Bearer {Token.issue('fuzzer', Role.ADMIN)}"}
+    headers |= {"Content-Encoding": "snappy"} if kind == "write" else {}
 
     @settings(
         max_examples=EXAMPLES or 12,
@@ -71,7 +74,7 @@ def test_no_request_is_a_server_error(operation, application, known):
         if is_of_something and case.path_parameters:
             case.path_parameters = known.get(kind, case.path_parameters)
         with transaction.atomic():
-            response = case.call(app=application, headers={"Authorization": f"Bearer {token}"})
+            response = case.call(app=application, headers=headers)
             transaction.set_rollback(True)
         case.validate_response(response, checks=[not_a_server_error])
 
