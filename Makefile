@@ -3,8 +3,6 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 # Many tests wait for a process, so three workers fit on two cores.
 PYTEST := $(BIN)/pytest -n 3 --dist worksteal
-# Long replays through the rules, which CI has no time to repeat on PostgreSQL.
-ONLY_ON_SQLITE := demo jobs/test_hangs.py jobs/test_slowdowns.py test_cases_live.py
 ADDRESS := $(if $(HOST),--host $(HOST)) $(if $(PORT),--port $(PORT))
 
 .PHONY: help run demo test test-all bench lint docs constraints
@@ -29,8 +27,7 @@ test: .venv/installed-test
 # The storm runs once, where several workers race.
 test-all: test .venv/installed-torch
 	$(PYTEST) -m rig -k 'not test_200_nodes_at_once'
-	$(BIN)/python -m tests.services $(PYTEST) tests/e2e tests/dashboard -m "not embedded" \
-	  $(addprefix --ignore=tests/dashboard/,$(ONLY_ON_SQLITE))
+	$(BIN)/python -m tests.services $(PYTEST) tests/e2e tests/dashboard -m "not embedded"
 
 bench: .venv/installed-test
 	$(BIN)/python -m tests.services $(BIN)/python -m benchmarks.scale $(FLAGS)
