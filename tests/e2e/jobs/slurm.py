@@ -16,6 +16,8 @@ CONF = """\
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
 SlurmctldPort={port}
+# Clusters may run side by side, and an agent finds a job's script by its id.
+FirstJobId={port}00
 SlurmUser={user}
 SlurmdUser={user}
 AuthInfo=socket={folder}/munge.sock,cred_expire={requeue_delay_s}
