@@ -123,6 +123,13 @@ class LastXid:
     shown_at: float = 0
     lacking: tuple[float, float] | None = None  # the first and the last scrape since then that had only other series
 
+    def take_from(self, signals: dict[str, float], time: float) -> str | None:
+        """Remove the code from one scrape of the GPU, and return what to log of it."""
+        if XID in signals:
+            return self.line(time, int(signals.pop(XID)))
+        self.saw_the_gpu(time)
+        return None
+
     def saw_the_gpu(self, time: float) -> None:
         if time > self.shown_at:
             times = (time, *(self.lacking or ()))

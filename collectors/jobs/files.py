@@ -70,7 +70,8 @@ def outputs_of(run: Run, boot_id: str) -> list[Output]:
 def _log_of(pod: Pod) -> list[Output]:
     with contextlib.suppress(OSError):
         status = (pod.host_root / pod.log.lstrip("/")).stat()
-        return [Output(pod.host_root, pod.log, status.st_dev, status.st_ino, pod.log, False, False, None, True)]
+        place = pod.host_root, pod.log, status.st_dev, status.st_ino
+        return [Output(*place, key=pod.log, is_shared=False, is_fresh=False, inspects=None, is_a_containers=True)]
     return []
 
 

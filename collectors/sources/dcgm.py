@@ -60,19 +60,18 @@ class Dcgm(Source):
             return Status("blind", f"Cannot read {self._url}: {error}. See that the exporter runs, or mend --dcgm-url.")
         if not scrape:
             return Status("blind", f"{self._url} shows no GPU. It has to be dcgm-exporter's /metrics.")
-        self._gpus |= {dcgm.uuid_of(labels): dcgm.describe(labels) for _, labels, _ in scrape}
+        labels_of = {dcgm.uuid_of(labels): labels for _, labels, _ in scrape}
+        self._gpus |= {uuid: dcgm.describe(labels) for uuid, labels in labels_of.items()}
         self.sink.inventory(list(self._gpus.values()))
         values = dcgm.values_of(scrape)
-        self._note_xids({uuid: signals.pop(dcgm.XID, None) for uuid, signals in values.items()})
+        self._take_xids(values)
         self.sink.readings(values, fresh_s=2 * self.interval_s)
         return Status("ok", dcgm.unseen_without({sample.signal for sample in scrape}))
 
-    def _note_xids(self, codes: dict[str, float | None]) -> None:
+    def _take_xids(self, values: dict[str, dict[str, float]]) -> None:
         now, before, lines = time.time(), {uuid: last.code for uuid, last in self._xids.items()}, []
-        for uuid, code in codes.items():
-            if code is None:
-                self._xids[uuid].saw_the_gpu(now)
-            elif text := self._xids[uuid].line(now, int(code)):
+        for uuid, signals in values.items():
+            if text := self._xids[uuid].take_from(signals, now):
                 lines.append(LogLine(now, text, self.name, gpu=uuid))
         if lines or before != {uuid: last.code for uuid, last in self._xids.items()}:
             saved = {"boot_id": self._boot_id, "xids": {uuid: astuple(last) for uuid, last in self._xids.items()}}

@@ -39,8 +39,8 @@ class Gpus(Source):
         super().__init__(sink)
         self._runs = runs
         self._pci_devices = sys_root / "bus/pci/devices"
-        self._vendor = AMD if self._has_a_gpu_of(AMD) and not self._has_a_gpu_of(NVIDIA) else NVIDIA
-        self.name, self._library = self._vendor.module, self._vendor.library
+        vendor = AMD if self._has_a_gpu_of(AMD) and not self._has_a_gpu_of(NVIDIA) else NVIDIA
+        self.name, self._library = vendor.module, vendor.library
         self._lock_file = state_dir / f"{self.name}.lock"
         self._inventory = Inventory(state_dir / "gpus.json")
         self._xids = Folder()

@@ -55,16 +55,11 @@ def _reset(incident: Incident, node: str) -> Command | None:
     if not gpus:
         return None
     sources = Node.objects.filter(name=node).values_list("sources", flat=True).first() or {}
+    names = [gpu.uuid or f"{gpu.pci}.0" for gpu in gpus]
     if "amdsmi" in sources:
-        reset = [
-            "amd-smi",
-            "reset",
-            "--gpureset",
-            "--gpu",
-            *(gpu.uuid or f"{gpu.pci}.0" for gpu in gpus),
-        ]
+        reset = ["amd-smi", "reset", "--gpureset", "--gpu", *names]
     else:
-        reset = ["nvidia-smi", "--gpu-reset", "-i", ",".join(gpu.uuid or f"{gpu.pci}.0" for gpu in gpus)]
+        reset = ["nvidia-smi", "--gpu-reset", "-i", ",".join(names)]
     where = f"On {node}, once no job uses the GPU."
     if sources.keys() & {PROMETHEUS, "dcgm"}:
         return Command(f"{where} DCGM and its exporter keep it open, so stop them first", join(["sudo", *reset]))

@@ -18,7 +18,7 @@ from dashboard.jobs.models import Allocation, Attempt, Job
 from dashboard.past.importing import zone_called
 from dashboard.past.interruptions import Ended, add_interruptions
 from dashboard.past.models import StatedFleet
-from triage.past.sacct import Record, read_jobs
+from triage.past.sacct import Record, is_a_step, read_jobs
 from triage.past.sacct_table import read_table
 
 _SAME_START = timedelta(minutes=2)  # a node sees a job begin some time after Slurm does
@@ -87,7 +87,7 @@ def import_sacct(
         with_gpus=sum(any(one.gpus for one in records) for records in new),
         updated=updated,
         known=len(listed) - len(new) - updated,
-        steps=sum("." in row.cells.get("jobidraw", row.cells.get("jobid", "")) for row in table.rows),
+        steps=sum(map(is_a_step, table.rows)),
         interruptions=interruptions,
         inferred=table.inferred,
         guessed_nodes=None if fleet_size else nodes,

@@ -137,15 +137,20 @@ def _unwitnessed(faults: dict[int, PastFault]) -> dict[int, PastFault]:
     }
 
 
-def _add(faults: dict[int, PastFault], name: str, who: str, now: datetime) -> None:
-    incidents = Incident.objects.bulk_create(_incident(fault, name, now) for fault in faults.values())
-    ImportedFault.objects.bulk_create(
-        ImportedFault(incident=incident, node_name=fault.nodes, key=key)
-        for incident, (key, fault) in zip(incidents, faults.items(), strict=True)
-    )
+def save_imported(incidents: list[Incident], name: str, who: str, now: datetime) -> list[Incident]:
+    Incident.objects.bulk_create(incidents)
     Change.objects.bulk_create(
         Change(incident=incident, time=now, what=Change.What.OPENED, who=who, note=f"Imported from {name}.")
         for incident in incidents
+    )
+    return incidents
+
+
+def _add(faults: dict[int, PastFault], name: str, who: str, now: datetime) -> None:
+    incidents = save_imported([_incident(fault, name, now) for fault in faults.values()], name, who, now)
+    ImportedFault.objects.bulk_create(
+        ImportedFault(incident=incident, node_name=fault.nodes, key=key)
+        for incident, (key, fault) in zip(incidents, faults.items(), strict=True)
     )
 
 

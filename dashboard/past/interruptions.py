@@ -5,9 +5,10 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from dashboard.digest import digest
-from dashboard.incidents.models import Change, Incident, Kind, Status
+from dashboard.incidents.models import Incident, Kind, Status
 from dashboard.incidents.revise import set_verdict
 from dashboard.jobs.models import Attempt
+from dashboard.past.importing import save_imported
 from dashboard.past.models import ImportedFault
 from triage.impact import with_jobs
 from triage.lifecycle import Severity
@@ -27,7 +28,7 @@ def add_interruptions(
     ended: Sequence[Ended], hosts: Mapping[str, list[str]], file: str, who: str, now: datetime
 ) -> int:
     groups = list(_together([one for one in ended if one.record.ending], hosts))
-    incidents = Incident.objects.bulk_create(_incident(node, group, file, now) for node, group in groups)
+    incidents = save_imported([_incident(node, group, file, now) for node, group in groups], file, who, now)
     Incident.jobs.through.objects.bulk_create(
         Incident.jobs.through(incident=incident, job_id=job_id)
         for incident, (_, group) in zip(incidents, groups, strict=True)
@@ -37,10 +38,6 @@ def add_interruptions(
         ImportedFault(incident=incident, node_name=node, key=digest(f"attempt {group[0].attempt.pk}".encode()))
         for incident, (node, group) in zip(incidents, groups, strict=True)
         if node
-    )
-    Change.objects.bulk_create(
-        Change(incident=incident, time=now, what=Change.What.OPENED, who=who, note=f"Imported from {file}.")
-        for incident in incidents
     )
     return len(incidents)
 

@@ -12,7 +12,7 @@ from dashboard.access.models import Role
 from dashboard.fleet.models import Gpu, Node
 from dashboard.inflate import TooLarge
 from dashboard.prometheus.models import PendingSamples
-from dashboard.prometheus.pieces import read_pieces
+from dashboard.prometheus.request import read_pieces
 
 router = Router(tags=["agents"], auth=TokenWith(Role.AGENT))
 _WITH_AN_AGENT = Node.objects.filter(sources__has_key="spool", state__stopped=False)

@@ -44,9 +44,7 @@ def batch_of(node: str, pieces: Sequence[Piece], memory: Memory) -> dict[str, An
         memory.signals |= {sample.signal for sample in samples}
         for uuid, values in dcgm.values_of(samples).items():
             gpu = memory.gpus.setdefault(uuid, GpuMemory())
-            if (code := values.pop(dcgm.XID, None)) is None:
-                gpu.xid.saw_the_gpu(time)
-            elif text := gpu.xid.line(time, int(code)):
+            if text := gpu.xid.take_from(values, time):
                 logs.append({"time": time, "text": text, "source": "dcgm", "gpu": uuid})
             if time >= gpu.read_at:
                 _remember(gpu, [one.labels for one in scrape if dcgm.uuid_of(one.labels) == uuid], time, memory)

@@ -10,7 +10,7 @@ from dashboard.access.models import Token
 from dashboard.alerts.models import Delivery
 from dashboard.incidents.unheard import notice_silent_nodes
 from dashboard.prometheus.models import PendingSamples
-from dashboard.prometheus.pieces import WriteRequest
+from dashboard.prometheus.request import WriteRequest
 from dashboard.prometheus.tasks import SETTLES_IN_S, assemble, notice_silence
 from dashboard.telemetry.models import RawBlock
 from tests.dashboard.batches import FakeNode, ago, run_triage

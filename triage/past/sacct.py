@@ -55,7 +55,7 @@ class Record(NamedTuple):
 
 def read_jobs(rows: Sequence[Row], zone: tzinfo, cluster: str = "") -> list[list[Record]]:
     """A job has a record for each requeue. Its steps are passed over."""
-    of_jobs = [row for row in rows if "." not in _id(row)]
+    of_jobs = [row for row in rows if not is_a_step(row)]
     if len(of_jobs) > MAX_JOBS:
         raise BadSheet(f"It has more than {MAX_JOBS:,} jobs. Import a shorter time at once.")
     day_first = is_day_first([(row.number, row.cells[key]) for row in of_jobs for key in _TIMES if key in row.cells])
@@ -65,6 +65,10 @@ def read_jobs(rows: Sequence[Row], zone: tzinfo, cluster: str = "") -> list[list
         # Where two listings overlap, the later knows more.
         namesakes[record.cluster, record.id][record.started_at] = record
     return [job for own in namesakes.values() for job in _jobs(list(own.values()))]
+
+
+def is_a_step(row: Row) -> bool:
+    return "." in _id(row)
 
 
 def _id(row: Row) -> str:
