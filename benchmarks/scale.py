@@ -93,8 +93,9 @@ def main():
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
-    fleet = Fleet(options.gpus, options.interval)
-    found = asyncio.run(measure_peers(fleet, options.seconds)) if "peers" in options.only else {}
+    found = {}
+    if "peers" in options.only:
+        found |= asyncio.run(measure_peers(Fleet(options.gpus, options.interval), options.seconds))
     settings = {"RANKWATCH_BATCH_SECONDS": str(options.interval), "RANKWATCH_WEB_PROCESSES": "1"}
     for parts in filter(None, (together & set(options.only) for together in _ON_ONE_SERVER)):
         with tempfile.TemporaryDirectory() as folder, Server(Path(folder), **settings) as server:

@@ -145,7 +145,7 @@ class Trial:
 
     async def storm(self):
         """Every rank times out at once, and in their midst one node tells of an Xid."""
-        nodes, job, began = self.fleet.nodes, self.job, time.monotonic()
+        nodes, job = self.fleet.nodes, self.job
         bodies = [(node, node.lines(*job.timeouts(node), source="job", job=job.id)) for node in nodes]
         bodies.insert(len(nodes) // 2, (culprit := nodes[len(nodes) // 3], culprit.lines(XID_79.replace("1b:", "18:"))))
         sent, began, named_s = asyncio.gather(*(self.senders.post(*one) for one in bodies)), time.monotonic(), None
