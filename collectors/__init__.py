@@ -1,3 +1,3 @@
-"""What runs on a node. Python 3.10, the standard library and pynvml are all that it may assume."""
+"""What runs on a node. Python 3.9, the standard library and pynvml are all that it may assume."""
 
 __version__ = "0.1.0"

@@ -1,5 +1,7 @@
 """The batch that a node sends, and its packed form. docs/formats.md specifies both."""
 
+from __future__ import annotations
+
 import json
 import struct
 import zlib

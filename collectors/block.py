@@ -1,12 +1,14 @@
 """Writes a block, the unit in which readings travel and are stored. docs/formats.md specifies it."""
 
+from __future__ import annotations
+
 import json
 import struct
 import sys
 import zlib
 from array import array
 from collections.abc import Iterable, Sequence
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import NamedTuple
 
 VERSION = 1
@@ -48,7 +50,8 @@ def seal(series: int, instants: int, present: bytes, differences: bytes) -> byte
 
 
 def _differences(values: Iterable[int]) -> bytes:
-    steps = ((after - before) & _UINT64 for before, after in pairwise((0, *values)))
+    numbers = (0, *values)
+    steps = ((after - before) & _UINT64 for before, after in zip(numbers, numbers[1:]))
     zigzagged = array("Q", [((step << 1) ^ -(step >> 63)) & _UINT64 for step in steps])
     if sys.byteorder == "big":
         zigzagged.byteswap()

@@ -9,8 +9,8 @@ from pathlib import Path
 LAUNCHER = b"""\
 import sys
 
-if sys.version_info < (3, 10):
-    sys.exit("rankwatch needs Python 3.10 or later, not %d.%d. Run this file with a newer one." % sys.version_info[:2])
+if sys.version_info < (3, 9):
+    sys.exit("rankwatch needs Python 3.9 or later, not %d.%d. Run this file with a newer one." % sys.version_info[:2])
 
 from collectors.cli import main
 

@@ -1,5 +1,7 @@
 """The commands that run on a node."""
 
+from __future__ import annotations
+
 import argparse
 import logging
 import os

@@ -1,5 +1,7 @@
 """What dcgm-exporter's metrics mean. The agent scrapes them, and the server takes them from Prometheus."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections import defaultdict

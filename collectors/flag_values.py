@@ -1,5 +1,7 @@
 """What the node's commands accept as the value of a flag."""
 
+from __future__ import annotations
+
 import argparse
 import logging
 import os

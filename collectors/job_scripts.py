@@ -1,5 +1,7 @@
 """`exclude`, `should-requeue` and `check-node`. Each returns its exit status."""
 
+from __future__ import annotations
+
 import sys
 import threading
 import time

@@ -1,5 +1,7 @@
 """Turns what the sources find into batches, and puts those in the spool."""
 
+from __future__ import annotations
+
 import os
 import re
 import threading

@@ -1,5 +1,7 @@
 """`rankwatch run`: becomes the command, with the probe on its Python path."""
 
+from __future__ import annotations
+
 import contextlib
 import errno
 import os

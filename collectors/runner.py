@@ -1,5 +1,7 @@
 """Keeps one source running, whatever it does."""
 
+from __future__ import annotations
+
 import logging
 import threading
 

@@ -1,5 +1,7 @@
 """Every reading that rankwatch knows by name. The names are stored, so they never change."""
 
+from __future__ import annotations
+
 from enum import Enum, IntEnum
 from typing import NamedTuple
 

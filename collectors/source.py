@@ -1,5 +1,7 @@
 """The interface between a source, which looks at one thing on the node, and the rest of the agent."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol

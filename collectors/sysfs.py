@@ -1,5 +1,7 @@
 """Reads the kernel's one-value files."""
 
+from __future__ import annotations
+
 import os
 
 

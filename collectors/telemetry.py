@@ -1,5 +1,7 @@
 """Gathers readings into the next block."""
 
+from __future__ import annotations
+
 from collectors.batch import Readings
 from collectors.block import Series, encode_block, encode_layout
 from collectors.signals import signals_of

@@ -1,7 +1,10 @@
 """One kept-alive connection to the server."""
 
+from __future__ import annotations
+
 import http.client
 import json
+import socket
 import ssl
 import time
 from email.utils import mktime_tz, parsedate_tz
@@ -64,7 +67,7 @@ class Client:
                 return self._reply()
             except (OSError, http.client.HTTPException) as error:
                 self._connection.close()
-                if reused and not isinstance(error, TimeoutError):
+                if reused and not isinstance(error, (TimeoutError, socket.timeout)):
                     continue  # the server had closed the idle connection
                 untrusted = isinstance(error, ssl.SSLCertVerificationError)
                 advice = " If its certificate comes from a private CA, pass --ca-file." if untrusted else ""

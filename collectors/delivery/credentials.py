@@ -1,5 +1,7 @@
 """Trades the shared agent token for one that is bound to this node."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import logging

@@ -108,10 +108,10 @@ class Sender(threading.Thread):
             log.info("The server takes batches again")
         for hear in self.hear_replies:
             hear(reply.fields)
-        if isinstance(pause_s := reply.fields.get("pause_s"), int | float):
+        if isinstance(pause_s := reply.fields.get("pause_s"), (int, float)):
             self._telemetry_resumes_at = uptime() + min(pause_s, LONGEST_INTERVAL_S)
         asked = reply.fields.get("interval_s")
-        if isinstance(asked, int | float) and asked > 0 and asked != self.interval_s:
+        if isinstance(asked, (int, float)) and asked > 0 and asked != self.interval_s:
             self.interval_s = min(max(asked, SHORTEST_INTERVAL_S), LONGEST_INTERVAL_S)
             self.on_new_interval()
 

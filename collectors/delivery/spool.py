@@ -1,5 +1,7 @@
 """Holds batches until the server has them: on disk, or in memory while the disk fails."""
 
+from __future__ import annotations
+
 import contextlib
 import logging
 import sqlite3

@@ -1,5 +1,7 @@
 """A bounded queue of batches in SQLite. docs/agent.md describes the file."""
 
+from __future__ import annotations
+
 import json
 import sqlite3
 from collections.abc import Sequence

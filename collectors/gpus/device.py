@@ -1,5 +1,7 @@
 """Reads the GPU at one index, and notices when that takes too long. Runs in the child."""
 
+from __future__ import annotations
+
 import threading
 import time
 from abc import ABC, abstractmethod

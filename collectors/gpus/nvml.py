@@ -1,5 +1,7 @@
 """The child for NVIDIA GPUs."""
 
+from __future__ import annotations
+
 import ctypes
 import threading
 import time

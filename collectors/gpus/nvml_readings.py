@@ -1,5 +1,7 @@
 """What to ask NVML about one GPU, and how its answers become signals. Runs in the child."""
 
+from __future__ import annotations
+
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -142,7 +144,7 @@ def _fields(handle: Any, ids: Sequence[int | tuple[int, int]]) -> list[Any]:
 
 
 def _named_fields(handle: Any, ids: Mapping[str, int]) -> dict[str, Any]:
-    return dict(zip(ids, _fields(handle, [(field, 0) for field in ids.values()]), strict=True))
+    return dict(zip(ids, _fields(handle, [(field, 0) for field in ids.values()])))
 
 
 def _memory(handle: Any) -> Any:

@@ -1,5 +1,7 @@
 """Several nodes may see one output file. The server gives it to the first that asks."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

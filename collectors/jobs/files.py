@@ -1,5 +1,7 @@
 """Finds the files that a run writes its output to."""
 
+from __future__ import annotations
+
 import contextlib
 import hashlib
 import os

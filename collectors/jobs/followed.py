@@ -1,5 +1,7 @@
 """One output file of a run, read with the rights of its user."""
 
+from __future__ import annotations
+
 import contextlib
 import time
 from typing import Any

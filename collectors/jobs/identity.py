@@ -1,5 +1,7 @@
 """Which job and rank a process is, by what its launcher left in its environment."""
 
+from __future__ import annotations
+
 import re
 from typing import NamedTuple
 

@@ -1,5 +1,7 @@
 """NCCL Inspector writes one record for each collective, with its time on the GPU."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 from collections.abc import Iterable

@@ -1,5 +1,7 @@
 """Which Kubernetes pod a process is in, by the names that the kubelet gives to containers' logs."""
 
+from __future__ import annotations
+
 import re
 from contextlib import suppress
 from pathlib import Path

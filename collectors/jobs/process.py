@@ -1,5 +1,7 @@
 """What /proc says about one process."""
 
+from __future__ import annotations
+
 import contextlib
 import re
 from pathlib import Path
@@ -37,7 +39,7 @@ class Process(NamedTuple):
     pod: Pod | None = None  # likewise
 
     @classmethod
-    def read(cls, proc_root: Path, pid: int) -> "Process":
+    def read(cls, proc_root: Path, pid: int) -> Process:
         """Raises OSError if it is gone, or not ours to see."""
         folder = proc_root / str(pid)
         status = dict(line.split(":", 1) for line in _text(folder / "status").split("\n") if ":" in line)

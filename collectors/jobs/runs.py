@@ -1,5 +1,7 @@
 """The runs on this node. A run is one start of one job here; the server joins the nodes' runs into an attempt."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import pwd

@@ -1,5 +1,7 @@
 """Reads a followed file as log lines, each with a time and a number."""
 
+from __future__ import annotations
+
 import re
 import time
 from collections.abc import Callable

@@ -1,8 +1,11 @@
 """Folds a storm of lines into a few records whose counts add up. Pure: the present time is passed in."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Optional
 
 from collectors.source import LogLine
 
@@ -18,10 +21,10 @@ _IDENTITY = r"(S?Xid (?:\([^)]*\): )?\d+|[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\b)"
 _NUMBERS = re.compile(rf"\b(?:{_IDENTITY}|\d\w*|[0-9a-f]{{8,}}\b)")
 _WORDS_WITH_DIGITS = re.compile(rf"\b(?:{_IDENTITY}|[^\W\d]*\d\w*)")
 
-Key = tuple[str, bool, str | None]
+Key = tuple[str, bool, Optional[str]]
 
 
-@dataclass(slots=True)
+@dataclass
 class _Run:
     read_at: float = 0
     written_at: float = 0

@@ -1,5 +1,7 @@
 """Follows a file or FIFO by name, through rotation, truncation and restarts."""
 
+from __future__ import annotations
+
 import contextlib
 import glob
 import os

@@ -1,5 +1,7 @@
 """Reads the kernel's messages from systemd's journal."""
 
+from __future__ import annotations
+
 import subprocess
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Reads the kernel's own buffer, from the start of the boot."""
 
+from __future__ import annotations
+
 import os
 import select
 import time

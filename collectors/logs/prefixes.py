@@ -1,5 +1,7 @@
 """Separates a log line's text from what was put before it. Pure: the present time is passed in."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import re

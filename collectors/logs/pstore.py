@@ -1,5 +1,7 @@
 """Reads the crash records that firmware keeps across a reboot."""
 
+from __future__ import annotations
+
 import contextlib
 import hashlib
 from collections.abc import Iterable

@@ -1,5 +1,7 @@
 """Which kernel lines are worth sending. The net is wide, so that a new rule on the server needs no new agent."""
 
+from __future__ import annotations
+
 import re
 from functools import lru_cache
 

@@ -1,5 +1,7 @@
 """What Slurm says of its jobs and nodes."""
 
+from __future__ import annotations
+
 import re
 import secrets
 from collections.abc import Iterator
@@ -61,7 +63,7 @@ def _rows(command: list[str], fields: tuple[str, ...]) -> Iterator[dict[str, str
     layout = "--Format=" + ",".join(f"{field}:{mark}" for field in fields)
     for line in output_of(*command, "--noheader", layout).split(f"{mark}\n"):
         if len(cells := line.split(mark)) == len(fields):
-            yield dict(zip(fields, cells, strict=True))
+            yield dict(zip(fields, cells))
 
 
 def _time(text: str) -> int | None:

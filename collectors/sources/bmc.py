@@ -1,5 +1,7 @@
 """The BMC's event log, which sees power supplies, fans and DIMMs, also while the host is down."""
 
+from __future__ import annotations
+
 import contextlib
 import re
 import time

@@ -1,5 +1,7 @@
 """The site's own check, which a drained node must pass to return. The server says when, and never what to run."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import shutil
@@ -77,7 +79,7 @@ class _Run:
                 self._process.wait(1)
         self._output.close()
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def _start(self) -> subprocess.Popen[bytes]:
         env = {name: value for name, value in os.environ.items() if name != "RANKWATCH_TOKEN"}
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": self._output, "stderr": self._output}
         return subprocess.Popen(self._command, env=env, start_new_session=True, **streams)

@@ -1,5 +1,7 @@
 """NVIDIA GPUs, as a dcgm-exporter on this node shows them."""
 
+from __future__ import annotations
+
 import http.client
 import os
 import re

@@ -1,5 +1,7 @@
 """The log of Fabric Manager, which runs a node's NVSwitches."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path
 

@@ -1,5 +1,7 @@
 """GPUs, through their vendor's library: readings, states, Xid events and the inventory."""
 
+from __future__ import annotations
+
 import time
 from pathlib import Path
 from typing import Any, NamedTuple

@@ -33,7 +33,7 @@ class Host(Source):
         before, self._ticks = self._ticks, ticks
         if before is None:
             return {}
-        spent = [max(0, now - then) for now, then in zip(ticks, before, strict=True)]
+        spent = [max(0, now - then) for now, then in zip(ticks, before)]
         total, idle, iowait = sum(spent), spent[3], spent[4]
         return {"cpu_pct": 100 * (total - idle - iowait) / total, "iowait_pct": 100 * iowait / total} if total else {}
 

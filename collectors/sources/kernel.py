@@ -1,5 +1,7 @@
 """The kernel log: /dev/kmsg, else the journal, or a file that the operator names."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
 

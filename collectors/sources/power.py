@@ -1,5 +1,7 @@
 """The whole node's power draw, from ACPI's power meter or else the BMC."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path
 

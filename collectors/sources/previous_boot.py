@@ -1,5 +1,7 @@
 """How the previous boot ended. Its last words can turn a lost node into a known panic."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """The socket on which the probes in a job's ranks report."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import selectors

@@ -1,5 +1,7 @@
 """NCCL's own view of a job's processes (RAS, from NCCL 2.24). One answer covers them all, so rank 0's node asks."""
 
+from __future__ import annotations
+
 import contextlib
 import re
 import socket
@@ -52,7 +54,7 @@ def _ask(run: Run, runs: list[Run]) -> str:
     if not (address := _listens_at(run.first, _held_by(run), others)):
         return ""
     answer, deadline = b"", uptime() + ANSWER_WAIT_S
-    with socket.create_connection(address, ANSWER_WAIT_S) as connection, contextlib.suppress(TimeoutError):
+    with socket.create_connection(address, ANSWER_WAIT_S) as connection, contextlib.suppress(socket.timeout):
         connection.sendall(b"VERBOSE STATUS\n")
         while len(answer) < LONGEST_ANSWER and (left_s := deadline - uptime()) > 0:
             connection.settimeout(left_s)

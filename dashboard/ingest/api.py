@@ -69,7 +69,7 @@ def enrol(request: HttpRequest, wanted: Enrolment) -> dict[str, str]:
 
 @router.get("agent.pyz", auth=needs(Role.AGENT), url_name="agent-file")
 def agent_file(request: HttpRequest) -> HttpResponse:
-    """The agent as one file, for Python 3.10 or newer."""
+    """The agent as one file, for Python 3.9 or newer."""
     headers = {"Content-Disposition": 'attachment; filename="rankwatch-agent.pyz"'}
     return HttpResponse(bundle.build(), content_type="application/zip", headers=headers)
 
