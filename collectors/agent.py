@@ -20,7 +20,8 @@ from collectors.jobs.runs import Runs
 from collectors.outbox import Outbox
 from collectors.runner import Runner
 from collectors.settings import Settings
-from collectors.sources import all_sources
+from collectors.source import Status
+from collectors.sources import GPU_SOURCE_NAMES, TurnedOff, all_sources
 from collectors.sources.check import Check
 
 log = logging.getLogger(__name__)
@@ -44,9 +45,12 @@ class Agent:
         self._stopping = threading.Event()
         sources = all_sources(self._outbox, settings, boot_id, runs, claims)
         check = Check(self._outbox, settings.check, settings.check_timeout_s)
-        self._runners = [Runner(source, self._stopping) for source in [*sources, *[check] * bool(settings.check)]]
+        if settings.check and settings.is_on(check.name):
+            sources.append(check)
+        self._turned_off = {source.name: source.poll() for source in sources if isinstance(source, TurnedOff)}
+        self._runners = [Runner(source, self._stopping) for source in sources if not isinstance(source, TurnedOff)]
         self._news: queue.SimpleQueue[str] = queue.SimpleQueue()  # unlike an Event, safe in a signal handler
-        self._outbox.statuses = lambda: {one.name: status for one in self._runners if (status := one.status)}
+        self._outbox.statuses = self._statuses
         self._outbox.on_health_change = runs.on_news = claims.on_news = check.on_news = lambda: self._news.put("health")
         self._outbox.check_result = check.result
         self._sender.hear_replies = [claims.hear, check.hear]
@@ -64,14 +68,16 @@ class Agent:
         self._outbox.flush_telemetry(stopping=True)
         self._sender.finish(LAST_SEND_WAIT_S)
 
+    def _statuses(self) -> dict[str, Status]:
+        return self._turned_off | {runner.name: status for runner in self._runners if (status := runner.status)}
+
     def _start(self) -> None:
         self._sender.start()
-        gpus, *others = self._runners
-        gpus.start()
-        if not self._outbox.gpus:  # a new node: let the first kernel lines travel with the GPUs that they name
-            gpus.answered.wait(FIRST_INVENTORY_WAIT_S)
-        for runner in others:
+        for runner in self._runners:
             runner.start()
+            # On a new node, let the first kernel lines travel with the GPUs that they name.
+            if runner.name in GPU_SOURCE_NAMES and not self._outbox.gpus:
+                runner.answered.wait(FIRST_INVENTORY_WAIT_S)
         for runner, left in self._each_within(FIRST_READINGS_WAIT_S):
             runner.answered.wait(left)
 

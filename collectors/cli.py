@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import logging
 import os
+import re
 import socket
 import sys
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from collectors.delivery.client import Client, Undelivered
 from collectors.errors import SetupError
 from collectors.probe import SYSTEM_SOCKET
 from collectors.settings import Settings
+from collectors.sources import SOURCE_NAMES, SOURCES
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,13 +30,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     _add_exclude(commands.add_parser("exclude", help="print the nodes that a job should avoid"))
     _add_should_requeue(commands.add_parser("should-requeue", help="say whether a failed job is worth another try"))
     _add_check_node(commands.add_parser("check-node", help="fail if this node is known to be unfit, as a prolog"))
-    arguments = parser.parse_args(argv)
+    arguments = _parse(parser, argv)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
         return arguments.run(arguments) or 0
     except (SetupError, Undelivered) as error:
         print(f"rankwatch: {error}", file=sys.stderr)
         return 2
+
+
+def _parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argparse.Namespace:
+    arguments, unknown = parser.parse_known_args(argv)
+    for word in unknown:
+        if switch := re.fullmatch(r"--(?:no-)?source\.(.*)", word):
+            parser.error(f"there is no source {switch[1]!r}. The sources are {', '.join(SOURCE_NAMES)}")
+    if unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    return arguments
 
 
 def _add_agent(parser: argparse.ArgumentParser) -> None:
@@ -74,6 +86,22 @@ def _add_agent(parser: argparse.ArgumentParser) -> None:
         ("--sys-root", "/sys", "DIR", "the host's sysfs"),
     ]:
         add(flag, type=Path, default=default, metavar=metavar, help=f"{meaning} (%(default)s)" if default else meaning)
+    _add_source_switches(parser)
+
+
+def _add_source_switches(parser: argparse.ArgumentParser) -> None:
+    off_by_default = ", ".join(entry.name for entry in SOURCES if not entry.on_by_default)
+    group = parser.add_argument_group(
+        "sources",
+        f"--source.NAME turns a source on, and --no-source.NAME turns it off. The names are {', '.join(SOURCE_NAMES)}."
+        f" Off by default: {off_by_default}.",
+    )
+    parser.set_defaults(switches=[])
+    for name in SOURCE_NAMES:
+        for flag, is_on in ((f"--source.{name}", True), (f"--no-source.{name}", False)):
+            group.add_argument(
+                flag, dest="switches", action="append_const", const=(name, is_on), help=argparse.SUPPRESS
+            )
 
 
 def _add_run(parser: argparse.ArgumentParser) -> None:
@@ -187,5 +215,6 @@ def _run_agent(arguments: argparse.Namespace) -> None:
             dcgm_url=arguments.dcgm_url,
             check=arguments.check,
             check_timeout_s=arguments.check_timeout,
+            source_switches=dict(arguments.switches),
         )
     )

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,3 +23,7 @@ class Settings(NamedTuple):
     check: tuple[str, ...] = ()
     check_timeout_s: float = 3600
     dcgm_url: str | None = None
+    source_switches: Mapping[str, bool] = {}  # by name, the sources that a flag turned on or off
+
+    def is_on(self, source_name: str, default: bool = True) -> bool:
+        return self.source_switches.get(source_name, default)

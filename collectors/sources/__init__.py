@@ -1,10 +1,14 @@
-"""One source a file. To add one, subclass `Source` and list it here."""
+"""One source a file. To add one, subclass `Source` and list it in `SOURCES`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 from collectors.jobs.claims import Claims
 from collectors.jobs.runs import Runs
 from collectors.settings import Settings
-from collectors.source import Sink, Source
+from collectors.source import Sink, Source, Status
 from collectors.sources.bmc import Bmc
+from collectors.sources.check import Check
 from collectors.sources.dcgm import Dcgm
 from collectors.sources.fabric_manager import FabricManager
 from collectors.sources.gpus import Gpus
@@ -18,20 +22,74 @@ from collectors.sources.probes import Probes
 from collectors.sources.ras import Ras
 
 
+class Context(NamedTuple):
+    """What a source may be built from."""
+
+    sink: Sink
+    settings: Settings
+    boot_id: str
+    runs: Runs
+    claims: Claims
+
+
+class Entry(NamedTuple):
+    name: str
+    build: Callable[[Context], Source]
+    on_by_default: bool = True
+
+
+SOURCES = [
+    Entry(Kernel.name, lambda c: Kernel(c.sink, c.boot_id, c.settings.kernel_log)),
+    Entry(
+        PreviousBoot.name,
+        lambda c: PreviousBoot(c.sink, c.boot_id, [c.settings.sys_root / "fs/pstore", c.settings.pstore_archive]),
+    ),
+    Entry(FabricManager.name, lambda c: FabricManager(c.sink, c.boot_id, c.settings.fabric_manager_log)),
+    Entry(InfiniBand.name, lambda c: InfiniBand(c.sink, c.settings.sys_root)),
+    Entry(Host.name, lambda c: Host(c.sink, c.settings.proc_root)),
+    Entry(Power.name, lambda c: Power(c.sink, c.settings.sys_root)),
+    Entry(Bmc.name, lambda c: Bmc(c.sink, c.settings.sys_root)),
+    Entry(Probes.name, lambda c: Probes(c.sink, c.runs, c.settings.socket, c.settings.proc_root)),
+    Entry(JobOutput.name, lambda c: JobOutput(c.sink, c.runs, c.claims, c.boot_id)),
+    Entry(Ras.name, lambda c: Ras(c.sink, c.runs), on_by_default=False),  # a query can crash the job
+]
+GPU_SOURCE_NAMES = ("nvml", "amdsmi", Dcgm.name)  # a node has one of them
+SOURCE_NAMES = (*GPU_SOURCE_NAMES, *(entry.name for entry in SOURCES), Check.name)
+ESSENTIAL_SOURCE_NAMES = (*GPU_SOURCE_NAMES, Kernel.name)
+
+
+class TurnedOff(Source):
+    """Takes the place of a source that is off, to report its status. The agent gives it no thread."""
+
+    interval_s = 0
+
+    def __init__(self, sink: Sink, name: str) -> None:
+        super().__init__(sink)
+        self.name = name
+
+    def poll(self) -> Status:
+        # The server calls no node healthy while one of the essential sources is blind.
+        return Status("blind" if self.name in ESSENTIAL_SOURCE_NAMES else "absent", "Turned off")
+
+
 def all_sources(sink: Sink, settings: Settings, boot_id: str, runs: Runs, claims: Claims) -> list[Source]:
-    """The source that knows the GPUs comes first."""
-    return [
-        Dcgm(sink, settings.dcgm_url, boot_id)
-        if settings.dcgm_url
-        else Gpus(sink, settings.state_dir, settings.sys_root, runs),
-        Kernel(sink, boot_id, settings.kernel_log),
-        PreviousBoot(sink, boot_id, [settings.sys_root / "fs/pstore", settings.pstore_archive]),
-        FabricManager(sink, boot_id, settings.fabric_manager_log),
-        InfiniBand(sink, settings.sys_root),
-        Host(sink, settings.proc_root),
-        Power(sink, settings.sys_root),
-        Bmc(sink, settings.sys_root),
-        Probes(sink, runs, settings.socket, settings.proc_root),
-        JobOutput(sink, runs, claims, boot_id),
-        Ras(sink, runs),
-    ]
+    """Build the node's sources, with a `TurnedOff` for each that is off. The one that reads the GPUs comes first."""
+    context = Context(sink, settings, boot_id, runs, claims)
+    sources = [_gpu_source(context)]
+    for entry in SOURCES:
+        if settings.is_on(entry.name, entry.on_by_default):
+            sources.append(entry.build(context))
+        else:
+            sources.append(TurnedOff(sink, entry.name))
+    return sources
+
+
+def _gpu_source(context: Context) -> Source:
+    """Build the GPU source first, as its name depends on the hardware. It starts nothing until it is polled."""
+    sink, settings = context.sink, context.settings
+    source: Source
+    if settings.dcgm_url:
+        source = Dcgm(sink, settings.dcgm_url, context.boot_id)
+    else:
+        source = Gpus(sink, settings.state_dir, settings.sys_root, context.runs)
+    return source if settings.is_on(source.name) else TurnedOff(sink, source.name)

@@ -14,7 +14,7 @@ LEAST = ["server=https://rankwatch.example.org", "image=rankwatch:test"]
 MOST = [
     *LEAST,
     *("dcgmUrl=http://$(NODE_IP):9400/metrics", "caSecret=ca", "labels.rack=12", "extraArgs={--no-enrol}"),
-    *("nodeSelector.pool=gpu", "imagePullSecrets[0].name=registry"),
+    *("nodeSelector.pool=gpu", "imagePullSecrets[0].name=registry", "sources.ras=true", "sources.bmc=false"),
 ]
 PARSE = "import sys; from collectors import agent, cli; agent.run = print; sys.exit(cli.main(sys.argv[1:]))"
 
@@ -43,4 +43,6 @@ def test_the_api_server_takes_its_pods_and_the_agent_its_flags(tmp_path):
             spec = daemon_set["spec"]["template"]["spec"]
             pod = kubernetes.post("/api/v1/namespaces/default/pods", json={"metadata": {"name": name}, "spec": spec})
             assert (pod.is_success, spec["hostPID"]) == (True, True), pod.text
-            assert ("dcgm_url='http://127.0.0.1:9400/metrics'" in settings_of(*spec["containers"])) == (values is MOST)
+            settings = settings_of(*spec["containers"])
+            assert ("dcgm_url='http://127.0.0.1:9400/metrics'" in settings) == (values is MOST)
+            assert ("source_switches={'bmc': False, 'ras': True}" in settings) == (values is MOST)

@@ -10,6 +10,7 @@ imagePullSecrets: []
 dcgmUrl: ""
 runtimeClassName: ""  # `nvidia`, where that is not the default runtime. It brings NVML into the pod
 labels: {}  # for rankwatch's nodes, such as {cluster: east}
+sources: {}  # turns sources on and off by name, such as {bmc: false}
 extraArgs: []
 
 nodeSelector: {}

@@ -41,6 +41,10 @@ spec:
             {{- range $key, $value := .Values.labels }}
             - {{ printf "--label=%s=%v" $key $value | quote }}
             {{- end }}
+            {{- range $name, $on := .Values.sources }}
+            {{- if not (kindIs "bool" $on) }}{{ fail (printf "Set `sources.%s` to true or false" $name) }}{{ end }}
+            - {{ printf "--%ssource.%s" (ternary "" "no-" $on) $name | quote }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
