@@ -1,5 +1,7 @@
 """The state and error counters of InfiniBand and RoCE ports."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path
 
@@ -23,6 +25,53 @@ COUNTERS = {
 }
 DATA_COUNTERS = {"port_transmitted_mib": "counters/port_xmit_data", "port_received_mib": "counters/port_rcv_data"}
 WORDS_A_MIB = 2**20 // 4
+TRAINING_S = 300  # how long a port that the host has just got back may take to come up
+_IFF_UP = 0x1
+
+
+class Port:
+    """A port that has been seen. It is remembered, so that an adapter that falls off the bus reads as down."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.was_up: bool | None = None
+        device = folder.parent.parent / "device"
+        self._pci = device.resolve() if device.is_symlink() else None
+        self._had_an_interface = False
+        self._trains_until = 0.0
+
+    def is_up(self) -> bool | None:
+        """None while the port is out of the host's hands, as in a pod's network namespace, and while it trains after."""
+        state = sysfs.text(f"{self.folder}/state")
+        if "ACTIVE" in state:
+            self._trains_until = 0
+            self._had_an_interface = self._had_an_interface or bool(self._interfaces())
+            return True
+        if self._has_left_the_bus():
+            return False
+        if not self.folder.exists() or self._is_switched_off():
+            self._trains_until = uptime() + TRAINING_S
+        return None if uptime() < self._trains_until else False
+
+    def _has_left_the_bus(self) -> bool:
+        """A device that is still listed but does not answer reads as all ones."""
+        if self._pci is None:
+            return False
+        try:
+            with (self._pci / "config").open("rb", buffering=0) as config:
+                return config.read(2) == b"\xff\xff"
+        except OSError:
+            return not self._pci.exists()
+
+    def _is_switched_off(self) -> bool:
+        """A RoCE port follows its network interface, which is taken down when it moves into a pod or out of one."""
+        if not self._had_an_interface or sysfs.text(f"{self.folder}/link_layer") != "Ethernet":
+            return False
+        flags = (sysfs.text(interface / "flags") or "0" for interface in self._interfaces())
+        return not any(int(text, 16) & _IFF_UP for text in flags)
+
+    def _interfaces(self) -> list[Path]:
+        return list(self._pci.glob("net/*")) if self._pci else []
 
 
 class InfiniBand(Source):
@@ -32,8 +81,7 @@ class InfiniBand(Source):
     def __init__(self, sink: Sink, sys_root: Path) -> None:
         super().__init__(sink)
         self._adapters = sys_root / "class/infiniband"
-        self._ports: dict[str, str] = {}  # every port seen so far, so that one whose adapter vanishes reads as down
-        self._up: dict[str, bool] = {}
+        self._ports: dict[str, Port] = {}
         self._counters_due = 0.0
 
     def poll(self) -> Status:
@@ -44,11 +92,15 @@ class InfiniBand(Source):
         if not self._ports:
             return Status("absent", "No InfiniBand or RoCE adapter")
         values: dict[str, dict[str, float]] = {}
-        for device, folder in self._ports.items():
-            up = "ACTIVE" in sysfs.text(f"{folder}/state")
-            values[device] = {"port_up": int(up)} | (_counters(folder) if due or up != self._up.get(device) else {})
-            self._up[device] = up
+        for device, port in self._ports.items():
+            up = port.is_up()
+            if up is not None:
+                counters = _counters(port.folder) if due or up != port.was_up else {}
+                values[device] = {"port_up": int(up), **counters}
+            port.was_up = up
         self.sink.readings(values, FRESH_S)
+        if unread := sorted(self._ports.keys() - values.keys()):
+            return Status("ok", f"In another network namespace, switched off or starting: {', '.join(unread)}")
         return Status("ok")
 
     def _find_ports(self) -> None:
@@ -57,10 +109,10 @@ class InfiniBand(Source):
             device = port_device(adapter.name, port.name)
             # Virtual functions come and go with containers, and share their parent's link.
             if device not in self._ports and not (adapter / "device/physfn").exists():
-                self._ports[device] = str(port)
+                self._ports[device] = Port(port)
 
 
-def _counters(folder: str) -> dict[str, float]:
+def _counters(folder: Path) -> dict[str, float]:
     values: dict[str, float] = {}
     for signal, file in (COUNTERS | DATA_COUNTERS).items():
         if (count := sysfs.number(f"{folder}/{file}")) is not None:
