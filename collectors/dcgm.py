@@ -13,40 +13,49 @@ from collectors.signals import GPU_SIGNALS, Kind
 
 PREFIX = "DCGM_FI_DEV_"
 XID = "xid"
-# Each with its older and newer names. Units are ours unless _SCALES says otherwise.
+# Each with its names up to DCGM 4.6, which renamed many. The exporter uses whichever its counters file has.
+# Units are ours unless _SCALES says otherwise.
 _FIELDS = {
-    "temperature_c": "GPU_TEMP",
-    "memory_temperature_c": "MEMORY_TEMP",
-    "power_w": "POWER_USAGE",
-    "power_limit_w": "ENFORCED_POWER_LIMIT",
+    "temperature_c": "GPU_TEMP GPU_TEMP_CELSIUS",
+    "memory_temperature_c": "MEMORY_TEMP MEMORY_TEMP_CELSIUS",
+    "power_w": "POWER_USAGE BOARD_POWER_WATTS",
+    "power_limit_w": "ENFORCED_POWER_LIMIT BOARD_POWER_LIMIT_ENFORCED_WATTS",
     "energy_j": "TOTAL_ENERGY_CONSUMPTION",
     "sm_clock_mhz": "SM_CLOCK",
     "memory_clock_mhz": "MEM_CLOCK",
     "clock_reasons": "CLOCKS_EVENT_REASONS CLOCK_THROTTLE_REASONS",
-    "utilization_pct": "GPU_UTIL",
+    "utilization_pct": "GPU_UTIL GPU_UTIL_RATIO",  # a percentage under both names
     "memory_utilization_pct": "MEM_COPY_UTIL",
     "memory_used_mib": "FB_USED",
     "ecc_corrected": "ECC_SBE_VOL_TOTAL",
     "ecc_uncorrected": "ECC_DBE_VOL_TOTAL",
     "ecc_corrected_lifetime": "ECC_SBE_AGG_TOTAL",
     "ecc_uncorrected_lifetime": "ECC_DBE_AGG_TOTAL",
-    "sram_threshold_exceeded": "SRAM_EXCEEDED",
-    "remapped_rows_corrected": "CORRECTABLE_REMAPPED_ROWS",
-    "remapped_rows_uncorrected": "UNCORRECTABLE_REMAPPED_ROWS",
+    "sram_threshold_exceeded": "THRESHOLD_SRM SRAM_EXCEEDED",
+    "remapped_rows_corrected": "CORRECTABLE_REMAPPED_ROWS ROW_REMAP_CORRECTABLE_TOTAL",
+    "remapped_rows_uncorrected": "UNCORRECTABLE_REMAPPED_ROWS ROW_REMAP_UNCORRECTABLE_TOTAL",
     "remap_pending": "ROW_REMAP_PENDING",
-    "remap_failed": "ROW_REMAP_FAILURE",
-    "retired_pages_corrected": "RETIRED_SBE",
-    "retired_pages_uncorrected": "RETIRED_DBE",
-    "retirement_pending": "RETIRED_PENDING",
-    "nvlink_crc_errors": "NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL",
-    "nvlink_replays": "NVLINK_REPLAY_ERROR_COUNT_TOTAL",
-    "nvlink_recoveries": "NVLINK_RECOVERY_ERROR_COUNT_TOTAL",
+    "remap_failed": "ROW_REMAP_FAILURE ROW_REMAP_FAILED",
+    "retired_pages_corrected": "RETIRED_SBE PAGE_RETIRED_SBE_TOTAL",
+    "retired_pages_uncorrected": "RETIRED_DBE PAGE_RETIRED_DBE_TOTAL",
+    "retirement_pending": "RETIRED_PENDING PAGE_RETIRED_PENDING",
+    "recovery_action": "GET_GPU_RECOVERY_ACTION GPU_RECOVERY_ACTION",
+    "nvlink_crc_errors": "NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL NVLINK_CRC_FLIT_ERROR_TOTAL",
+    "nvlink_replays": "NVLINK_REPLAY_ERROR_COUNT_TOTAL NVLINK_REPLAY_ERROR_TOTAL",
+    "nvlink_recoveries": "NVLINK_RECOVERY_ERROR_COUNT_TOTAL NVLINK_RECOVERY_ERROR_TOTAL",
     "pcie_generation": "PCIE_LINK_GEN",
     "pcie_width": "PCIE_LINK_WIDTH",
     "pcie_replays": "PCIE_REPLAY_COUNTER PCIE_REPLAY_TOTAL",
     XID: "XID_ERRORS XID_ERROR",
 }
-SIGNALS = {PREFIX + field: signal for signal, fields in _FIELDS.items() for field in fields.split()}
+# An OpenTelemetry collector appends "_total" to whatever the counters file calls a counter, even after "_TOTAL".
+SIGNALS = {
+    f"{PREFIX}{field}{suffix}": signal
+    for signal, fields in _FIELDS.items()
+    for field in fields.split()
+    for suffix in ("", "_total")
+}
+DRIVER_LABELS = ("DCGM_FI_DRIVER_VERSION", "DCGM_FI_SYSTEM_DRIVER_VERSION")
 _SCALES = {"energy_j": 1e-3}
 # DCGM's markers for "no value" begin here. A real count of millijoules passes the first two.
 _BLANK_INT32, _BLANK_DOUBLE, _BLANK_INT64 = 2**31 - 16, 2**47, 2**63 - 1024
@@ -96,7 +105,8 @@ def values_of(scrape: Iterable[Sample]) -> dict[str, dict[str, float]]:
 def describe(labels: Labels) -> dict[str, Any]:
     """As an entry of a batch's `gpus`."""
     index, pci = labels.get("gpu", ""), labels.get("pci_bus_id", "")
-    texts = {"model": labels.get("modelName", ""), "driver": labels.get("DCGM_FI_DRIVER_VERSION", "")}
+    driver = next((labels[name] for name in DRIVER_LABELS if name in labels), "")
+    texts = {"model": labels.get("modelName", ""), "driver": driver}
     return {
         "uuid": uuid_of(labels),
         "mig": bool(labels.get("GPU_I_ID")),

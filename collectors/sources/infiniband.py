@@ -41,7 +41,7 @@ class Port:
         self._trains_until = 0.0
 
     def is_up(self) -> bool | None:
-        """None while the port is out of the host's hands, as in a pod's network namespace, and while it trains after."""
+        """None while the host does not control the port, as in a pod's namespace, and while it trains afterwards."""
         state = sysfs.text(f"{self.folder}/state")
         if "ACTIVE" in state:
             self._trains_until = 0

@@ -36,7 +36,7 @@ WriteRequest: Any = message_factory.GetMessages([text_format.Parse(_PROTOCOL, de
     "WriteRequest"
 ]
 _FURTHEST_AHEAD_S = 600
-_KEPT_LABELS = ("UUID", "uuid", "gpu", "pci_bus_id", "modelName", "DCGM_FI_DRIVER_VERSION", "GPU_I_ID", "hpc_job")
+_KEPT_LABELS = ("UUID", "uuid", "gpu", "pci_bus_id", "modelName", "GPU_I_ID", "hpc_job", *dcgm.DRIVER_LABELS)
 
 
 def read_pieces(body: bytes, now: float) -> tuple[list[Piece], str]:

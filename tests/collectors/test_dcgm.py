@@ -87,3 +87,41 @@ def test_a_user_who_takes_the_exporters_port_is_not_believed(sink, spawn):  # no
     (squatter := spawn()).do("import socket; os.setgid(1234); os.setuid(1234)")
     port = squatter.value("(held := socket.create_server(('127.0.0.1', 0))).getsockname()[1]")
     assert "User 1234" in Dcgm(sink, f"http://127.0.0.1:{port}/metrics", "boot-1").poll().detail
+
+
+@pytest.mark.parametrize(
+    ("field", "signal"),
+    [
+        ("GPU_TEMP_CELSIUS", "temperature_c"),
+        ("MEMORY_TEMP_CELSIUS", "memory_temperature_c"),
+        ("BOARD_POWER_WATTS", "power_w"),
+        ("BOARD_POWER_LIMIT_ENFORCED_WATTS", "power_limit_w"),
+        ("GPU_UTIL_RATIO", "utilization_pct"),
+        ("THRESHOLD_SRM", "sram_threshold_exceeded"),
+        ("ROW_REMAP_CORRECTABLE_TOTAL", "remapped_rows_corrected"),
+        ("ROW_REMAP_UNCORRECTABLE_TOTAL", "remapped_rows_uncorrected"),
+        ("ROW_REMAP_FAILED", "remap_failed"),
+        ("PAGE_RETIRED_SBE_TOTAL", "retired_pages_corrected"),
+        ("PAGE_RETIRED_DBE_TOTAL", "retired_pages_uncorrected"),
+        ("PAGE_RETIRED_PENDING", "retirement_pending"),
+        ("NVLINK_CRC_FLIT_ERROR_TOTAL", "nvlink_crc_errors"),
+        ("NVLINK_REPLAY_ERROR_TOTAL", "nvlink_replays"),
+        ("NVLINK_RECOVERY_ERROR_TOTAL", "nvlink_recoveries"),
+        ("GET_GPU_RECOVERY_ACTION", "recovery_action"),
+        ("GPU_RECOVERY_ACTION", "recovery_action"),
+    ],
+)
+def test_the_names_of_dcgm_4_are_read(field, signal):
+    assert read(line(field, 1, labels())) == {signal: 1}
+
+
+@pytest.mark.parametrize("label", ["DCGM_FI_DRIVER_VERSION", "DCGM_FI_SYSTEM_DRIVER_VERSION"])
+def test_the_drivers_version_is_read_under_both_names(label):
+    assert dcgm.describe(labels(**{label: "580.65.06"}))["driver"] == "580.65.06"
+
+
+def test_counters_are_read_as_an_opentelemetry_collector_exposes_them():
+    scoped = labels(otel_scope_name="prometheusreceiver")
+    fields = {"ECC_DBE_VOL_TOTAL_total": 2, "UNCORRECTABLE_REMAPPED_ROWS_total": 3, "ECC_DBE_VOL_TOTAL_created": 1e9}
+    lines = [line(field, f"{value} 1772510706000", scoped) for field, value in fields.items()]
+    assert read(*lines) == {"ecc_uncorrected": 2, "remapped_rows_uncorrected": 3}

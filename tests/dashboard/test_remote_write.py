@@ -8,11 +8,14 @@ import pytest
 from dashboard.access.enrolment import enrol
 from dashboard.access.models import Token
 from dashboard.alerts.models import Delivery
+from dashboard.clock import moment
+from dashboard.fleet.models import Node
 from dashboard.incidents.unheard import notice_silent_nodes
 from dashboard.prometheus.models import PendingSamples
 from dashboard.prometheus.request import WriteRequest
 from dashboard.prometheus.tasks import SETTLES_IN_S, assemble, notice_silence
 from dashboard.telemetry.models import RawBlock
+from dashboard.telemetry.read import readings
 from tests.dashboard.batches import FakeNode, ago, run_triage
 from tests.dashboard.pages.reading import text
 from tests.exporter import labels
@@ -167,3 +170,14 @@ def test_an_agent_that_has_another_name_for_the_node_keeps_the_gpu_and_its_fault
     (agent := FakeNode(prometheus.client, "short")).send(readings=agent.readings(), sources={"spool": {"state": "ok"}})
     prometheus.scrape(temperature(own))
     assert (get("nodes/short")["health"], get("nodes/node-017")["gpus"]) == ("faulty", [])
+
+
+def test_counters_that_came_through_an_opentelemetry_collector_are_kept(prometheus, get):
+    for errors in (0, 0, 1):
+        prometheus.scrape(
+            ("ECC_DBE_VOL_TOTAL_total", errors, labels()),
+            ("TOTAL_ENERGY_CONSUMPTION_total", 5000, labels()),
+        )
+    assert [incident["cause"] for incident in get("incidents")] == ["gpu.memory"]
+    stored = readings(Node.objects.get().pk, moment(ago(600)), moment(ago(0)))
+    assert stored["GPU-node-017-0"]["energy_j"].values.tolist() == [5, 5, 5]
