@@ -20,23 +20,23 @@ ITEMS_A_POST = 200
 class Link:
     def __init__(self, client: Client, token: str) -> None:
         self._client, self._token = client, token
-        self._cluster = ""
+        self._config = listing.Config("", pings_nodes=False)
         self._told: dict[tuple[str, str], Item] = {}
         self._repeat_at = 0.0
 
     def update(self) -> None:
-        self._cluster = self._cluster or listing.cluster()
         if uptime() >= self._repeat_at:
+            self._config = listing.config()
             self._repeat_at, self._told = uptime() + REPEAT_ALL_S, {}
-        now = {("nodes", node["name"]): node for node in listing.nodes()} | {
-            ("jobs", job["id"]): job for job in listing.jobs()
-        }
+        now = {("nodes", node.name): node.describe(self._config.pings_nodes) for node in listing.nodes()}
+        now |= {("jobs", job["id"]): job for job in listing.jobs()}
         self._told = {key: item for key, item in self._told.items() if now.get(key) == item}
         news = [key for key in now if key not in self._told]
-        for start in range(0, len(news), ITEMS_A_POST):
+        # With no news it still posts once, which tells the server that what it knows is current.
+        for start in range(0, max(len(news), 1), ITEMS_A_POST):
             keys = news[start : start + ITEMS_A_POST]
             items = {kind: [now[key] for key in keys if key[0] == kind] for kind in ("nodes", "jobs")}
-            self._post("scheduler", {"cluster": self._cluster, **items})
+            self._post("scheduler", {"cluster": self._config.cluster, **items})
             self._told |= {key: now[key] for key in keys}
 
     def take_orders(self) -> None:

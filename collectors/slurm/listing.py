@@ -5,27 +5,26 @@ from __future__ import annotations
 import re
 import secrets
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from collectors.commands import output_of
+from collectors.slurm.node_state import Node
 
 _JOB_FIELDS = ("JobID", "State", "UserName", "SubmitTime", "StartTime", "EndTime", "RestartCnt", "NodeList", "Name")
 _NODE_FIELDS = ("NodeList", "StateComplete", "TimeStamp", "Reason")
 _NOT_OVER = ("running", "configuring", "suspended", "stopped", "signaling", "resizing", "stage_out")
-# What Slurm and the usual health checks write. Any other reason is an admin's.
-_AUTOMATIC = re.compile(
-    r"Not responding|Node unexpectedly rebooted|Kill task failed|(?:Prolog|Epilog) (?:error|not responding)|gres/"
-    r"|Low (?:Real|socket|CPUs|TmpDisk)|batch job complete failure|Duplicate jobid|ResumeTimeout|reboot timed out"
-    r"|SlurmdSpoolDir|NHC:|rankwatch:",
-    re.IGNORECASE,
-)
 
 Item = dict[str, Any]
 
 
-def cluster() -> str:
-    found = re.search(r"^ClusterName\s*= (\S+)", output_of("scontrol", "show", "config"), re.MULTILINE)
-    return found[1] if found else ""
+class Config(NamedTuple):
+    cluster: str
+    pings_nodes: bool
+
+
+def config() -> Config:
+    values = dict(re.findall(r"^(\w+) *= (\S+)", output_of("scontrol", "show", "config"), re.MULTILINE))
+    return Config(values.get("ClusterName", ""), values.get("SlurmdTimeout", "0") != "0")
 
 
 def jobs() -> Iterator[Item]:
@@ -47,14 +46,11 @@ def jobs() -> Iterator[Item]:
             }
 
 
-def nodes() -> Iterator[Item]:
+def nodes() -> Iterator[Node]:
     for row in _rows(["sinfo", "--all", "--Node"], _NODE_FIELDS):
-        flags = row["StateComplete"].lower()
-        state = next((word for word in ("reboot", "down", "drain") if word in flags), "up")
-        reason = "" if state == "up" or row["Reason"] == "none" else row["Reason"][:256]
-        since = _time(row["TimeStamp"]) if state != "up" else None
-        planned = state != "up" and not _AUTOMATIC.match(reason)
-        yield {"name": row["NodeList"], "state": state, "reason": reason, "since": since, "planned": planned}
+        flags = frozenset(row["StateComplete"].lower().split("+"))
+        reason = "" if row["Reason"] == "none" else row["Reason"]
+        yield Node(row["NodeList"], flags, reason, _time(row["TimeStamp"]))
 
 
 def _rows(command: list[str], fields: tuple[str, ...]) -> Iterator[dict[str, str]]:

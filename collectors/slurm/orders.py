@@ -7,12 +7,16 @@ from collections.abc import Iterator, Sequence
 from collectors.commands import output_of
 from collectors.slurm import listing
 from collectors.slurm.listing import Item
+from collectors.slurm.node_state import Node
 
 log = logging.getLogger(__name__)
 
+_PROLOG_FAILED = ("Prolog error", "Prolog/Epilog failure")
+_NOT_ALLOWED = "Invalid user id"  # all that Slurm says to a user who may not update nodes
+
 
 def carry_out(orders: Sequence[Item]) -> Iterator[Item]:
-    nodes = {node["name"]: node for node in listing.nodes()}
+    nodes = {node.name: node for node in listing.nodes()}
     for order in orders:
         try:
             # To scontrol, `ALL` and `a,b` are many nodes. A name that sinfo lists is one.
@@ -23,24 +27,34 @@ def carry_out(orders: Sequence[Item]) -> Iterator[Item]:
         yield {"id": order["id"], "verb": order["verb"], "result": result, "detail": detail[:500]}
 
 
-def _carry_out(order: Item, node: Item) -> tuple[str, str]:
-    tag, is_up = f"rankwatch: drain {order['id']} ", node["state"] == "up"
-    # `check-node` fails the prolog of a node that is being drained, and Slurm may get there first.
-    is_free = is_up or (order["verb"], node["state"], node["reason"]) == ("drain", "drain", "Prolog error")
-    if not is_free and not node["reason"].startswith(tag):
-        return "not_ours", f"Slurm has it as {node['state']} for another reason: {node['reason'] or 'none is given'}"
-    if order["verb"] == "keep" and is_up:
+def _carry_out(order: Item, node: Node) -> tuple[str, str]:
+    verb, tag = order["verb"], f"rankwatch: drain {order['id']} "
+    is_free = node.is_in_service or (verb == "drain" and _failed_its_prolog(node))
+    if not is_free and not node.reason.startswith(tag):
+        return "not_ours", f"Slurm has it as {node.state} for another reason: {node.reason or 'none is given'}"
+    if verb == "keep" and node.is_in_service:
         return "not_ours", "Somebody has resumed it in Slurm."
-    if order["verb"] == "drain" and is_free:
+    if verb == "drain" and is_free:
         why = re.sub(r"[^\w ,.:/-]", " ", order["reason"])
-        _update(node["name"], "State=DRAIN", f"Reason={tag}({why})")
-    elif order["verb"] == "resume" and not is_up:
-        if node["state"] == "reboot":
+        _update(node.name, "State=DRAIN", f"Reason={tag}({why})")
+    elif verb == "resume" and not node.is_in_service:
+        if node.awaits_reboot:
             return "failed", "Slurm is about to reboot it."
-        _update(node["name"], "State=RESUME")
+        _update(node.name, "State=RESUME")
     return "done", ""
 
 
+def _failed_its_prolog(node: Node) -> bool:
+    """`check-node` fails the prolog of a node that is being drained, and Slurm may get there first."""
+    return node.state == "drain" and node.reason in _PROLOG_FAILED
+
+
 def _update(node: str, *changes: str) -> None:
-    output_of("scontrol", "update", f"NodeName={node}", *changes)
+    try:
+        output_of("scontrol", "update", f"NodeName={node}", *changes)
+    except ChildProcessError as error:
+        if _NOT_ALLOWED not in str(error):
+            raise
+        advice = "Run the link as root, as SlurmUser or as a Slurm Administrator. An Operator may not update nodes."
+        raise PermissionError(f"{error}. {advice}") from None
     log.info("%s: %s", node, " ".join(changes))

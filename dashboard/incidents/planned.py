@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from dashboard.drains.models import Drain
 from dashboard.fleet.models import Downtime, Node
 from dashboard.incidents.models import Incident, JobFailure, NodeFault
+from dashboard.jobs.models import PowerDown
 from dashboard.silences.models import Silence
 from triage.impact import as_planned
 from triage.verdict import Verdict
@@ -32,6 +33,8 @@ def with_orders(verdict: Verdict, faults: Sequence[NodeFault], stopped_a_job: bo
     if (order := found[0]) and all(found):
         reason = f"The scheduler's reason is “{order.reason}”." if order.reason else "Nothing needs doing."
         return as_planned(verdict, f"{order.node_name} went down on an admin's order.", reason)
+    if all(map(_was_powered_down, faults[:_NODES_LOOKED_AT])):
+        return as_planned(verdict, f"The scheduler powered {faults[0].node.name} down.", "Nothing needs doing.")
     if not stopped_a_job and all(map(_was_drained, faults[:_NODES_LOOKED_AT])):
         return as_planned(verdict, f"{faults[0].node.name} went down while drained.", "It is out for repair.")
     return verdict
@@ -88,6 +91,11 @@ def _covering(candidates: QuerySet[Silence], incident: Incident, verdict: Verdic
     if not found:
         return next((one for one in silences if one.is_fleet_wide), None)
     return None if None in found else min(filter(None, found), key=lambda one: one.ends_at)
+
+
+def _was_powered_down(row: NodeFault) -> bool:
+    began = PowerDown.objects.filter(node_name=row.node.name, since__lte=row.started_at + settings.SILENT_AFTER)
+    return began.exclude(until__lt=row.started_at).exists()
 
 
 def _was_drained(row: NodeFault) -> bool:

@@ -130,3 +130,35 @@ class Claim(models.Model):
 
     def __str__(self) -> str:
         return f"claim of {self.node_name}"
+
+
+class SchedulerLink(models.Model):
+    """When a cluster's scheduler was last heard. It sends only changes, so its old news holds while it is heard."""
+
+    cluster = models.CharField(max_length=128, primary_key=True)
+    heard_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"link to {self.cluster}"
+
+
+class NodeResponse(models.Model):
+    """Whether a node answers its scheduler. By name, since the node may not have enrolled."""
+
+    node_name = models.CharField(max_length=256, primary_key=True)
+    link = models.ForeignKey(SchedulerLink, models.CASCADE, related_name="responses")
+    responding = models.BooleanField(null=True, help_text="Empty where the scheduler does not check")
+
+    def __str__(self) -> str:
+        return f"response of {self.node_name}"
+
+
+class PowerDown(models.Model):
+    """A time in which the scheduler had a node powered down. It is no downtime: a job would have woken the node."""
+
+    node_name = models.CharField(max_length=256, db_index=True)
+    since = models.DateTimeField()
+    until = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return f"power-down of {self.node_name}"

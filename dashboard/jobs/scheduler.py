@@ -1,7 +1,7 @@
 """What a scheduler tells of its jobs and nodes."""
 
 from datetime import datetime, timedelta
-from typing import Annotated, Literal
+from typing import Annotated
 
 from django.db import connection, transaction
 from django.db.models import Value
@@ -9,10 +9,11 @@ from ninja import Field, Schema
 from pydantic import BeforeValidator
 
 from dashboard.fleet.hostlists import expand
-from dashboard.fleet.models import Downtime, Node
+from dashboard.fleet.models import Node
 from dashboard.incidents.models import JobTriageRequest
 from dashboard.jobs.models import Allocation, Attempt, Job
 from dashboard.jobs.record import find_job, next_attempt
+from dashboard.jobs.scheduler_nodes import ScheduledNode, record_nodes
 from dashboard.listing import Moment, Text
 
 _CLOCKS_DIFFER = timedelta(seconds=2)
@@ -36,14 +37,6 @@ class ScheduledJob(Schema):
     ended_at: Moment | None = None
 
 
-class ScheduledNode(Schema):
-    name: Text
-    state: Literal["up", "drain", "down", "reboot"]
-    reason: Text = ""
-    since: Moment | None = None
-    planned: bool = Field(True, description="Whether an admin ordered it")
-
-
 class SchedulerNews(Schema):
     cluster: Word = ""
     jobs: list[ScheduledJob] = Field([], max_length=1000)
@@ -52,19 +45,8 @@ class SchedulerNews(Schema):
 
 def record_news(news: SchedulerNews, now: datetime) -> list[int]:
     """Return the jobs that need triage. Each item commits alone, so that ingest is never held up for long."""
-    for node in news.nodes:
-        _record_node(node, now)
+    record_nodes(news.cluster, news.nodes, now)
     return [job_id for said in news.jobs if (job_id := _record_job(news.cluster, said, now))]
-
-
-@transaction.atomic
-def _record_node(said: ScheduledNode, now: datetime) -> None:
-    standing = Downtime.objects.filter(node_name=said.name, until=None)
-    told = {"state": said.state, "reason": said.reason, "planned": said.planned}
-    if not standing.filter(**told).exists():
-        had_one = standing.update(until=now)
-        if said.state != "up":
-            Downtime.objects.create(node_name=said.name, since=now if had_one else min(said.since or now, now), **told)
 
 
 @transaction.atomic
