@@ -9,12 +9,11 @@ import threading
 from collections.abc import Iterator
 
 from collectors import __version__, state
-from collectors.clock import uptime
+from collectors.clock import read_boot_id, uptime
 from collectors.delivery.client import Client
 from collectors.delivery.credentials import Credentials
 from collectors.delivery.sender import Sender
 from collectors.delivery.spool import Spool
-from collectors.errors import SetupError
 from collectors.jobs.claims import Claims
 from collectors.jobs.runs import Runs
 from collectors.outbox import Outbox
@@ -35,7 +34,7 @@ LAST_SEND_WAIT_S = 3
 
 class Agent:
     def __init__(self, settings: Settings) -> None:
-        boot_id = _boot_id(settings)
+        boot_id = read_boot_id(settings.proc_root)
         client = Client(settings.server, settings.ca_file)
         credentials = Credentials(client, settings)
         spool = Spool(settings.state_dir / "spool.sqlite3", settings.spool_bytes)
@@ -117,11 +116,3 @@ def run(settings: Settings) -> None:
             signal.signal(number, lambda *_: agent.stop())
         log.info("rankwatch agent %s reports %s to %s", __version__, settings.node, settings.server)
         agent.run()
-
-
-def _boot_id(settings: Settings) -> str:
-    path = settings.proc_root / "sys/kernel/random/boot_id"
-    try:
-        return path.read_text().strip()
-    except OSError as error:
-        raise SetupError(f"Cannot read {path}: {error.strerror}. The agent needs Linux; see --proc-root.") from None

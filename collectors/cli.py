@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from collectors import __version__, agent, job_scripts, run, slurm, state
+from collectors import __version__, agent, doctor, job_scripts, run, slurm, state
 from collectors import flag_values as values
 from collectors.delivery.client import Client, Undelivered
 from collectors.errors import SetupError
@@ -25,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"rankwatch {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     _add_agent(commands.add_parser("agent", help="report this node's GPUs, logs and links to a server"))
+    _add_doctor(commands.add_parser("doctor", help="check what this node's agent can read and reach"))
     _add_run(commands.add_parser("run", help="run a training command with the probe in each rank"))
     _add_slurm(commands.add_parser("slurm", help="link a server to Slurm, for its jobs and for drains"))
     _add_exclude(commands.add_parser("exclude", help="print the nodes that a job should avoid"))
@@ -51,9 +52,26 @@ def _parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpa
 
 def _add_agent(parser: argparse.ArgumentParser) -> None:
     parser.description = "Report this node to a rankwatch server. The token comes from $RANKWATCH_TOKEN or a file."
-    parser.set_defaults(run=_run_agent)
-    add = parser.add_argument
+    parser.set_defaults(run=lambda given: agent.run(_settings(given)))
     _add_connection(parser)
+    _add_agent_flags(parser)
+
+
+def _add_doctor(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Check this node's sources, its GPU readings, the server, the token and the clock. Run it as the agent's user"
+        " and with the agent's flags. It changes nothing, and exits with 1 if a check fails."
+    )
+    parser.set_defaults(run=lambda given: doctor.run(_settings(given), given.timeout, given.json))
+    add = parser.add_argument
+    add("--json", action="store_true", help="print the findings as JSON")
+    add("--timeout", type=values.seconds, default=15, metavar="S", help="for all checks together (%(default)s)")
+    _add_connection(parser, is_required=False)
+    _add_agent_flags(parser)
+
+
+def _add_agent_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add(
         "--node",
         type=values.node,
@@ -171,8 +189,12 @@ def _adviser(arguments: argparse.Namespace) -> job_scripts.Adviser:
         raise SetupError("Give the server's address with --server or $RANKWATCH_URL.")
     if not (token := values.token(arguments.token_file)):
         raise SetupError("Make a token with `rankwatch token create NAME --role job`, and set $RANKWATCH_TOKEN.")
+    return job_scripts.Adviser(Client(_checked_server(arguments.server), arguments.ca_file), token)
+
+
+def _checked_server(text: str) -> str:
     try:
-        return job_scripts.Adviser(Client(values.server(arguments.server), arguments.ca_file), token)
+        return values.server(text)
     except argparse.ArgumentTypeError as error:
         raise SetupError(f"--server: {error}.") from None
 
@@ -195,26 +217,24 @@ def _run_slurm(arguments: argparse.Namespace) -> None:
     slurm.run(Client(arguments.server, arguments.ca_file), token, arguments.interval, arguments.read_only)
 
 
-def _run_agent(arguments: argparse.Namespace) -> None:
-    agent.run(
-        Settings(
-            server=arguments.server,
-            node=arguments.node,
-            token=values.token(arguments.token_file),
-            enrol=not arguments.no_enrol,
-            ca_file=arguments.ca_file,
-            labels=dict(arguments.label),
-            state_dir=arguments.state_dir,
-            spool_bytes=round(arguments.spool_mb * 2**20),
-            socket=arguments.socket.absolute(),
-            kernel_log=arguments.kernel_log,
-            fabric_manager_log=arguments.fabric_manager_log,
-            pstore_archive=arguments.pstore_archive,
-            proc_root=arguments.proc_root,
-            sys_root=arguments.sys_root,
-            dcgm_url=arguments.dcgm_url,
-            check=arguments.check,
-            check_timeout_s=arguments.check_timeout,
-            source_switches=dict(arguments.switches),
-        )
+def _settings(arguments: argparse.Namespace) -> Settings:
+    return Settings(
+        server=_checked_server(arguments.server) if arguments.server else "",
+        node=arguments.node,
+        token=values.token(arguments.token_file),
+        enrol=not arguments.no_enrol,
+        ca_file=arguments.ca_file,
+        labels=dict(arguments.label),
+        state_dir=arguments.state_dir,
+        spool_bytes=round(arguments.spool_mb * 2**20),
+        socket=arguments.socket.absolute(),
+        kernel_log=arguments.kernel_log,
+        fabric_manager_log=arguments.fabric_manager_log,
+        pstore_archive=arguments.pstore_archive,
+        proc_root=arguments.proc_root,
+        sys_root=arguments.sys_root,
+        dcgm_url=arguments.dcgm_url,
+        check=arguments.check,
+        check_timeout_s=arguments.check_timeout,
+        source_switches=dict(arguments.switches),
     )

@@ -1,6 +1,9 @@
 """The node's two clocks. The wall clock can be stepped; the time since boot cannot."""
 
 import time
+from pathlib import Path
+
+from collectors.errors import SetupError
 
 
 def uptime() -> float:
@@ -10,3 +13,11 @@ def uptime() -> float:
 def booted_at() -> float:
     """When the boot began by the wall clock as it now stands. Adding an uptime gives a wall time in that frame."""
     return time.time() - uptime()
+
+
+def read_boot_id(proc_root: Path) -> str:
+    path = proc_root / "sys/kernel/random/boot_id"
+    try:
+        return path.read_text().strip()
+    except OSError as error:
+        raise SetupError(f"Cannot read {path}: {error.strerror}. The agent needs Linux; see --proc-root.") from None

@@ -40,6 +40,10 @@ class Credentials:
         self._rejected = False  # should enrolment fail, the old token gets another chance
         return self._enrol()
 
+    def known_tokens(self) -> list[str]:
+        """Every token that the server may accept, with the node's own first. This enrols nothing."""
+        return [token for token in (self._token, self._proposed, self._shared) if token]
+
     def reject(self) -> bool:
         """Note that the server does not know the token. Return whether enrolling again may help."""
         self._rejected = self._enrols and bool(self._shared or self._proposed)

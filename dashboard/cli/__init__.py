@@ -33,6 +33,7 @@ class _NodeCommand(click.Command):
 
 
 main.add_command(_NodeCommand("agent", help="Watch this node, and report to a server."))
+main.add_command(_NodeCommand("doctor", help="Check what this node's agent can read and reach."))
 main.add_command(_NodeCommand("run", help="Run a training command with the probe in each rank."))
 main.add_command(_NodeCommand("slurm", help="Link a server to Slurm, for its jobs and for drains."))
 main.add_command(_NodeCommand("exclude", help="Print the nodes that a job should avoid."))

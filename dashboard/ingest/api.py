@@ -28,8 +28,15 @@ class Accepted(Schema):
     pause_s: float = Field(0, description="How long to wait before sending more old readings. Log lines need not wait")
 
 
+class Ping(Schema):
+    time: float = Field(description="The server's clock, in Unix seconds")
+
+
+NodeName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$")]
+
+
 class Enrolment(Schema):
-    node: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$")]
+    node: NodeName
     token: Annotated[str, Field(pattern=r"^[!-~]{32,200}$", description="A secret of the agent's own making")]
 
 
@@ -65,6 +72,13 @@ def enrol(request: HttpRequest, wanted: Enrolment) -> dict[str, str]:
     """Bind a new token to one node. From then on, the shared token cannot speak for that node."""
     enrolment.enrol(bearer_token(request), wanted.node, wanted.token)
     return {"node": wanted.node}
+
+
+@router.get("ping")
+def ping(request: HttpRequest, node: NodeName) -> Ping:
+    """Check that this token may report for a node, and get the server's time. It stores nothing."""
+    enrolment.check_may_send(bearer_token(request), node)
+    return Ping(time=timezone.now().timestamp())
 
 
 @router.get("agent.pyz", auth=needs(Role.AGENT), url_name="agent-file")

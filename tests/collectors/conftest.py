@@ -28,7 +28,8 @@ class Node:
         self.env |= nvml.env
         return nvml
 
-    def start(self, *flags, program=(sys.executable, "-m", "collectors"), cwd=ROOT):
+    @property
+    def flags(self):
         options = {
             "--server": self.server.url,
             "--node": "node-017",
@@ -39,7 +40,10 @@ class Node:
             "--pstore-archive": self.folder / "pstore",
             "--fabric-manager-log": self.folder / "fabricmanager.log",
         }
-        command = [*program, "agent", *(part for option in options.items() for part in option), *flags]
+        return [part for option in options.items() for part in option]
+
+    def start(self, *flags, program=(sys.executable, "-m", "collectors"), cwd=ROOT):
+        command = [*program, "agent", *self.flags, *flags]
         with (self.folder / "output").open("a") as output:
             self.processes.append(subprocess.Popen(command, cwd=cwd, env=os.environ | self.env, stderr=output))
         return self.processes[-1]

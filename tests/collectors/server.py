@@ -6,8 +6,10 @@ import json
 import socket
 import struct
 import threading
+import time
 import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
 
 SHARED_TOKEN = "rw_shared"
 
@@ -55,7 +57,18 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         bearer = self.headers["Authorization"].removeprefix("Bearer ")
         route = {"/api/v1/enrol": self.server.enrol, "/api/v1/ingest": self.server.ingest}[self.path]
-        status, fields, *headers = route(bearer, body)
+        self.answer(*route(bearer, body))
+
+    def do_GET(self):
+        url = urlsplit(self.path)
+        if url.path != "/api/v1/ping":
+            return self.answer(404, {})
+        [node] = parse_qs(url.query)["node"]
+        if self.headers["Authorization"] != f"Bearer {self.server.tokens.get(node, SHARED_TOKEN)}":
+            return self.answer(401, {"detail": "Unknown token."})
+        return self.answer(200, {"time": time.time() + self.server.clock_ahead_s})
+
+    def answer(self, status, fields, *headers):
         self.server.answers.append(status)
         reply = json.dumps(fields).encode()
         self.send_response(status)
@@ -75,6 +88,7 @@ class Server(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.interval_s = interval_s
+        self.clock_ahead_s = 0
         self.tokens = {}  # by node
         self.batches, self.answers, self.connections = [], [], []
         self.objection = lambda batch: None  # may return (status, fields, *headers)

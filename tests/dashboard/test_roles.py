@@ -9,7 +9,7 @@ from dashboard.access.models import PEOPLES_ROLES, Role
 from dashboard.api import api
 
 API = {
-    "agent": r"POST ingest|POST write|POST enrol|GET agent.pyz",
+    "agent": r"POST ingest|POST write|POST enrol|GET ping|GET agent.pyz",
     "scheduler": r"POST scheduler.*",
     "job": r"GET advice/.*",
     "admin": r"\w+ (channels|deliveries).*|PUT rules|POST rules/rehearse",

@@ -1,0 +1,67 @@
+"""Checks what the agent needs on the node besides its sources: its state folder, its socket and the site's check."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import socket
+from pathlib import Path
+
+from collectors.doctor.findings import Finding, Result
+from collectors.settings import Settings
+from collectors.sources.check import Check
+from collectors.sources.probes import Probes
+
+HUNG_FIX = "Keep --state-dir and --socket on a local file system."
+
+
+def check(settings: Settings) -> list[Finding]:
+    findings = [_probe_socket(settings.socket)] if settings.is_on(Probes.name) else []
+    if settings.check and settings.is_on(Check.name):
+        findings.append(_site_check(settings.check[0]))
+    return [*findings, _state_folder(settings)]
+
+
+def _probe_socket(path: Path) -> Finding:
+    with socket.socket(socket.AF_UNIX) as caller:
+        caller.settimeout(1)
+        try:
+            caller.connect(str(path))
+        except (FileNotFoundError, ConnectionRefusedError):
+            pass
+        except OSError as error:
+            return Finding(Probes.name, Result.FAILED, f"{path}: {error}", "Pass a short --socket that jobs can reach.")
+        else:
+            return Finding(Probes.name, Result.OK, f"An agent listens on {path}")
+    if not _can_write_in(path.parent):
+        fix = "Run the agent as root, or pass a --socket that it can write."
+        return Finding(Probes.name, Result.FAILED, f"Cannot create {path}", fix)
+    return Finding(Probes.name, Result.WARNING, f"No agent listens on {path}", "Start the agent, or pass its --socket.")
+
+
+def _site_check(program: str) -> Finding:
+    """It is only looked up, as it may load the GPUs."""
+    if path := shutil.which(program):
+        return Finding(Check.name, Result.OK, f"{path} is installed, and was not run")
+    return Finding(Check.name, Result.FAILED, f"{program} is not installed", "Install it, or correct --check.")
+
+
+def _state_folder(settings: Settings) -> Finding:
+    folder = settings.state_dir
+    if not _can_write_in(folder):
+        fix = "Run as the agent's user, or pass a --state-dir that you can write."
+        return Finding("state", Result.FAILED, f"Cannot write in {folder}", fix)
+    free_bytes = shutil.disk_usage(_nearest_existing(folder)).free
+    detail = f"{folder} has {free_bytes // 2**20:,} MB free"
+    if free_bytes < settings.spool_bytes:
+        return Finding("state", Result.WARNING, detail, "Free some space, or lower --spool-mb.")
+    return Finding("state", Result.OK, detail)
+
+
+def _can_write_in(folder: Path) -> bool:
+    existing = _nearest_existing(folder)
+    return existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)
+
+
+def _nearest_existing(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.absolute().parents) if os.access(path, os.F_OK))
