@@ -57,8 +57,8 @@ SIGNALS = {
 }
 DRIVER_LABELS = ("DCGM_FI_DRIVER_VERSION", "DCGM_FI_SYSTEM_DRIVER_VERSION")
 _SCALES = {"energy_j": 1e-3}
-# DCGM's markers for "no value" begin here. A real count of millijoules passes the first two.
-_BLANK_INT32, _BLANK_DOUBLE, _BLANK_INT64 = 2**31 - 16, 2**47, 2**63 - 1024
+# DCGM's markers for "no value" begin here. A real count of millijoules passes the first.
+_BLANK_INT32, _BLANK_DOUBLE, _BLANK_INT64 = 2**31 - 16, 2**47, 9e18
 _OFF_BY_DEFAULT = {"clock_reasons": "thermal slowdowns and power brakes", "ecc_uncorrected": "ECC errors"}
 _UUID = re.compile(r"GPU-[\w-]{1,100}", re.ASCII)
 _PCI = re.compile(r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]")
@@ -77,13 +77,18 @@ def sample_of(metric: str, labels: Labels, value: float) -> Sample | None:
     """None for all but a real value of a signal that we know, of one GPU."""
     if not (signal := SIGNALS.get(metric)) or not _UUID.fullmatch(uuid_of(labels)) or not math.isfinite(value):
         return None
-    if signal == "energy_j":
-        is_blank = value >= _BLANK_INT64 or _BLANK_DOUBLE <= value < _BLANK_DOUBLE + 16
-    elif signal != XID and GPU_SIGNALS[signal].kind is Kind.COUNTER:
-        is_blank = value >= _BLANK_DOUBLE or _BLANK_INT32 <= value < _BLANK_INT32 + 16
-    else:
-        is_blank = value >= _BLANK_INT32 or (signal == "memory_temperature_c" and not value)  # 0: it has no sensor
-    return None if is_blank or value < 0 else Sample(signal, labels, value * _SCALES.get(signal, 1))
+    return None if _is_blank(signal, value) else Sample(signal, labels, value * _SCALES.get(signal, 1))
+
+
+def _is_blank(signal: str, value: float) -> bool:
+    """Whether DCGM means "no value". A value that is merely impossible goes on to the server, which counts it."""
+    if value >= _BLANK_INT64 or _BLANK_DOUBLE <= value < _BLANK_DOUBLE + 16:
+        return True
+    if _BLANK_INT32 <= value < _BLANK_INT32 + 16:
+        return signal != "energy_j"
+    if signal == "memory_temperature_c" and value == 0:  # it has no sensor
+        return True
+    return value < 0 and (signal == XID or GPU_SIGNALS[signal].kind is not Kind.GAUGE)
 
 
 def uuid_of(labels: Labels) -> str:

@@ -56,7 +56,8 @@ class Telemetry:
             if lasting and now <= lasting[1] and row.count(None) == len(row):
                 row[-1] = lasting[0]
             scale = 10**decimals
-            rows.append([round(one * scale) if one is not None and abs(one) < LARGEST_VALUE else None for one in row])
+            largest = LARGEST_VALUE / scale
+            rows.append([round(one * scale) if one is not None and abs(one) < largest else None for one in row])
         if not rows:
             return None
         start = columns[0][0]

@@ -80,6 +80,7 @@ class NodeState(models.Model):
     latest_data = models.BinaryField(default=b"", help_text="By device: a fleet.latest.Latest, in MessagePack")
     layout_digest = models.BigIntegerField(default=0)
     watched_digest = models.BigIntegerField(default=0)
+    impossible_readings = models.BigIntegerField(default=0, help_text="How many have been dropped")
 
     def __str__(self) -> str:
         return f"state of node {self.node_id}"

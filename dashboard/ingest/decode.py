@@ -14,6 +14,7 @@ from collectors import batch as packed
 from collectors.block import Series
 from collectors.signals import HOST, PORT_PREFIX, Kind, signals_of
 from dashboard.inflate import TooLarge, inflate
+from dashboard.ingest.bounds import drop_impossible
 from dashboard.ingest.schema import LATEST_TIME, Batch, Time, decode_batch
 from dashboard.telemetry.layout import parse_layout
 from dashboard.telemetry.table import HOUR_MS, Column, Table
@@ -21,6 +22,7 @@ from dashboard.telemetry.table import HOUR_MS, Column, Table
 MAX_HOURS = 1_000  # each becomes a block
 MAX_DEVICES = 512
 _PLAIN_DECIMALS = 3
+_LARGEST_GAUGE = 1e12  # past every bound, and still within 64 bits once it is scaled
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,7 @@ class Arrival:
     batch: Batch
     table: Table | None
     received_at: datetime
+    impossible_readings: int = 0  # how many were dropped from the table
 
     @property
     def spooled_s(self) -> float:
@@ -41,6 +44,7 @@ def decode(body: bytes, received_at: datetime) -> Arrival:
     else:
         batch = _parse(body)
         table = _tabulate(batch)
+    dropped = 0
     if table:
         if table.start_ms < 0 or table.end_ms >= LATEST_TIME * 1000:
             raise ValueError("block: its times are not between 1970 and 2200")
@@ -48,7 +52,8 @@ def decode(body: bytes, received_at: datetime) -> Arrival:
             raise TooLarge(f"readings: more than {MAX_DEVICES} devices on one node")
         if len(table.times_ms) > MAX_HOURS and len(np.unique(table.times_ms // HOUR_MS)) > MAX_HOURS:
             raise TooLarge(f"readings: they fall in more than {MAX_HOURS:,} different hours")
-    return Arrival(batch, table, received_at)
+        table, dropped = drop_impossible(table)
+    return Arrival(batch, table, received_at, dropped)
 
 
 def has_a_block(body: bytes) -> bool:
@@ -90,7 +95,11 @@ def _tabulate(batch: Batch) -> Table | None:
     for device, reading in _readings(batch):
         for name, signal in signals_of(device).items():
             if (value := getattr(reading, name)) is not None:
-                decimals = _PLAIN_DECIMALS if signal.kind is Kind.GAUGE else 0
+                decimals = 0
+                if signal.kind is Kind.GAUGE:
+                    decimals = _PLAIN_DECIMALS
+                    if abs(value) > _LARGEST_GAUGE:
+                        value = _LARGEST_GAUGE
                 time_ms = round(reading.time * 1e6) // 1000  # never later than it was taken
                 points[Series(device, name, decimals)].append((time_ms, round(value * 10**decimals)))
     if not points:

@@ -46,6 +46,7 @@ class Intake:
     def __init__(self, arrival: Arrival, state: NodeState, batch_key: int, haul: Haul) -> None:
         self.batch, self.now = arrival.batch, arrival.received_at
         self.state, self.batch_key, self.haul = state, batch_key, haul
+        self.impossible_readings = arrival.impossible_readings
         self.shift_s = self._correct_clock()
         self.table = arrival.table.shifted(round(self.shift_s * 1000)) if arrival.table else None
         self.latest = glance.latest_readings(self.table) if self.table else {}
@@ -57,6 +58,7 @@ class Intake:
         self._describe()
         if self.table:
             self._note_readings(self.table)
+        state.impossible_readings += self.impossible_readings
         for progress in self.batch.progress:
             self._report(progress)
         if state.silent:

@@ -24,7 +24,6 @@ Uuid = Annotated[str, Meta(pattern=r"^(?!host$|port:)[!-.0-~]{1,128}\Z")]
 Small = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Rank = Annotated[int, Meta(ge=0, lt=2**20)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
-Gauge = Annotated[float, Meta(ge=-1e12, le=1e12)]
 Whole = Annotated[int, Meta(ge=0, le=2**63 - 1)] | Annotated[float, Meta(ge=0, le=9e18)] | bool
 
 
@@ -135,7 +134,7 @@ class Check(Struct):
 
 
 def _reading(name: str, signals: dict[str, Signal], *device: tuple[str, Any]) -> Any:
-    values = [(name, (Gauge if signal.kind is Kind.GAUGE else Whole) | None, None) for name, signal in signals.items()]
+    values = [(name, (float if signal.kind is Kind.GAUGE else Whole) | None, None) for name, signal in signals.items()]
     return msgspec.defstruct(name, [("time", Time), *device, *values])
 
 

@@ -14,6 +14,7 @@ from dashboard.telemetry.table import HOUR_MS, Table
 from triage.power import Floats
 
 _STEPS_BRIDGED, _LONE_READINGS_BRIDGED_S = 3, 900
+_IDLE_BRIDGED_S = 180  # idle GPUs are read seldom, and not at all during a reset or a change of driver
 
 
 class Curve(msgspec.Struct, array_like=True):
@@ -88,6 +89,8 @@ def _joined(curve: Curve, before: list[Latest]) -> Curve:
     times, time = curve.times, max(one.time for one in before)
     step_s = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else 0
     longest_s = _STEPS_BRIDGED * step_s if step_s >= 0.5 else _LONE_READINGS_BRIDGED_S
+    if all(reading.is_idle for reading in before):
+        longest_s = max(longest_s, _IDLE_BRIDGED_S)
     if 0 <= times[0] - time <= longest_s:
         return Curve([time, *times], [sum(one.power_w or 0 for one in before), *curve.watts])
     return Curve([times[0] - step_s, *times], [curve.watts[0], *curve.watts])

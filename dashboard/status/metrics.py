@@ -9,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from dashboard.fleet.health import Health
+from dashboard.fleet.models import NodeState
 from dashboard.fleet.snapshot import LETTERS, snapshot
 from dashboard.incidents.models import Incident
 from dashboard.reports.faults import on_record
@@ -55,6 +56,12 @@ def _health() -> Iterator[GaugeMetricFamily]:
             for health, letter in LETTERS.items()
             if health is not Health.HEALTHY and (count := node.gpus.count(letter))
         ),
+    )
+    yield _gauge(
+        "node_impossible_readings",
+        "Impossible readings of a node that were dropped",
+        "node",
+        NodeState.objects.filter(impossible_readings__gt=0).values_list("node__name", "impossible_readings"),
     )
     basis = "nodes" if fleet.power.is_of_nodes else "gpus"
     yield _gauge(

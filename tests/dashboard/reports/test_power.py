@@ -109,3 +109,24 @@ def test_one_reading_every_five_minutes_is_joined_and_hides_no_gpus(clock, clien
     assert (power()["basis"], power()["kwh"]) == ("nodes", pytest.approx(0.2))
     draw(node, 3700, 90, [700] * 4)
     assert (power()["basis"], power()["kwh"]) == ("gpus", pytest.approx(2.8))
+
+
+def test_an_impossible_reading_raises_no_alarm_and_adds_no_energy(clock, client_with, power, rules, channel):
+    channel()
+    rules("[power]\nbudget_kw = 3\nswing_kw = 3")
+    node = FakeNode(client_with("agent"))
+    draw(node, 3700, 200, [250] * 4)
+    draw(node, 200, 190, [4_294_967, 250, 250, 250])
+    draw(node, 190, 90, [250] * 4)
+    assert power()["kwh"] == pytest.approx(1, abs=0.01)
+    check_limits(timezone.now())
+    assert written() == []
+
+
+def test_no_energy_is_lost_between_a_rare_idle_reading_and_a_jobs_frequent_ones(clock, client_with, power):
+    node = FakeNode(client_with("agent"))
+    for start in range(3700, 100, -60):
+        node.post(node.batch(readings=node.readings(ago(start), power_w=250, utilization_pct=0)))
+        busy = [node.readings(ago(start - n), power_w=250, utilization_pct=99) for n in range(50, 54)]
+        node.post(node.batch(readings=[reading for readings in busy for reading in readings]))
+    assert power()["kwh"] == pytest.approx(1, abs=0.01)
