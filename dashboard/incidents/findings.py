@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from dashboard.clock import moment, seconds
 from dashboard.events.models import Event
@@ -14,10 +15,13 @@ from dashboard.telemetry.models import RawBlock
 from dashboard.telemetry.read import Devices, readings_with_baseline
 from triage.observation import Observation
 from triage.readings import HINDSIGHT_S, LOOKBACK_S, READ_SIGNALS, observe
+from triage.readings.series import Series
 from triage.site import SiteRules
 
 _BLOCKS_A_PASS = 400
 _EARLIER_FINDINGS = 500
+_LINKS = "nvlinks_up"
+_LOOKS_BACK = [timedelta(minutes=5 * 2**step) for step in range(9)]  # up to about a day
 
 
 class Stretch(NamedTuple):
@@ -39,8 +43,28 @@ def load_stretch(node: Node, requests: Sequence[TriageRequest]) -> Stretch | Non
     starts = RawBlock.objects.filter(node=node, start__gt=since, start__lte=until).order_by("start")
     cut = starts.values_list("start", flat=True)[_BLOCKS_A_PASS : _BLOCKS_A_PASS + 1].first()
     until = cut or until
-    devices = readings_with_baseline(node.pk, since - timedelta(seconds=LOOKBACK_S), until, READ_SIGNALS)
+    start = since - timedelta(seconds=LOOKBACK_S)
+    devices = readings_with_baseline(node.pk, start, until, READ_SIGNALS)
+    _add_earlier_links(node, devices, start)
     return Stretch(since, until, devices, cut is not None)
+
+
+def _add_earlier_links(node: Node, devices: Devices, start: datetime) -> None:
+    """Find which NVLinks were up before the driver went away for long, so that one that never returns is noticed."""
+    lacking = {
+        device
+        for device, signals in devices.items()
+        if _LINKS in signals and signals[_LINKS].times[0] > start.timestamp()
+    }
+    first_minute = node.enrolled_at + timedelta(minutes=1)
+    for time in sorted({max(start - back, first_minute) for back in _LOOKS_BACK}, reverse=True):
+        if not lacking or time >= start:
+            return
+        earlier = readings_with_baseline(node.pk, time, time, frozenset({_LINKS}))
+        for device in lacking & earlier.keys():
+            old, new = earlier[device][_LINKS], devices[device][_LINKS]
+            devices[device][_LINKS] = Series(np.append(old.times[-1], new.times), np.append(old.values[-1], new.values))
+        lacking -= earlier.keys()
 
 
 def record_findings(node: Node, stretch: Stretch, site: SiteRules, now: datetime) -> bool:
@@ -58,9 +82,12 @@ def record_findings(node: Node, stretch: Stretch, site: SiteRules, now: datetime
     boots = sorted(((boot.started_at, boot.boot_id) for boot in node.boots.all() if boot.started_at), reverse=True)
     booted_at = next((started for started, _ in boots if started <= stretch.until), None)
 
-    found = observe(
-        stretch.devices, stretch.since.timestamp(), msgspec.convert(stored, list[Observation]), seconds(booted_at), site
-    )
+    starts = node.events.filter(kind="driver", code__in=("loaded", "fabric_manager_started"), trusted=True)
+    restarts = starts.filter(time__range=(start, stretch.until)).exclude(source="job").values_list("time", flat=True)
+
+    known = msgspec.convert(stored, list[Observation])
+    logged = [time.timestamp() for time in restarts]
+    found = observe(stretch.devices, stretch.since.timestamp(), known, seconds(booted_at), site, logged)
     Event.objects.bulk_create(
         Event(
             node=node,

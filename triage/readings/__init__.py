@@ -8,8 +8,9 @@ import numpy as np
 
 from triage.observation import Observation
 from triage.readings.conditions import conditions
-from triage.readings.counters import RESET_BY_A_RELOAD, UNCORRECTABLE, counter_events
+from triage.readings.counters import UNCORRECTABLE, counter_events
 from triage.readings.edges import condition_edges
+from triage.readings.restarts import RESET_BY_A_RELOAD, gpu_restarts
 from triage.readings.series import Series, Window
 from triage.site import BUILT_IN, SiteRules
 
@@ -21,7 +22,7 @@ HINDSIGHT_S = 180
 WATCHED_SIGNALS = frozenset(
     {condition.signal for condition in conditions(BUILT_IN.thresholds)} | {*UNCORRECTABLE, "port_link_downed"}
 )
-READ_SIGNALS = WATCHED_SIGNALS | {*RESET_BY_A_RELOAD, "temperature_c", "sm_clock_mhz"}
+READ_SIGNALS = WATCHED_SIGNALS | {*RESET_BY_A_RELOAD, "temperature_c", "sm_clock_mhz", "utilization_pct"}
 
 
 class Findings(NamedTuple):
@@ -35,15 +36,20 @@ def observe(
     known: Sequence[Observation] = (),
     booted_at: float | None = None,
     site: SiteRules = BUILT_IN,
+    logged_restarts: Sequence[float] = (),
 ) -> Findings:
     """Find what is new from `since` on, in series that reach LOOKBACK_S further back.
 
     `known` holds what earlier calls found, so the same readings can be judged twice, and in any order.
+    `logged_restarts` holds the times at which the GPUs' driver or Fabric Manager said that it had started.
     """
     found: list[Observation] = []
     undecided = False
+    boots = [] if booted_at is None else [booted_at]
+    of_gpus = sorted([*boots, *logged_restarts, *gpu_restarts(devices)])
     for device, signals in devices.items():
-        window = Window(device, signals, since - HINDSIGHT_S, booted_at, known)
+        restarts = boots if device.startswith("port:") else of_gpus
+        window = Window(device, signals, since - HINDSIGHT_S, restarts, known)
         found += counter_events(window)
         for condition in conditions(site.thresholds):
             if condition.signal in signals:

@@ -29,7 +29,8 @@ class Condition:
     lasts_s: float = 0
     clears_s: float = 0  # a shorter break is flicker
     trusts_a_snapshot: bool = False  # a lone reading is enough, since no other can show that it passed
-    settles_after_boot: bool = False
+    settles_after_restart: bool = False  # a link, which needs minutes to train
+    holds_during_reset: bool = False  # a healthy GPU may show it while it, or one linked to it, is reset
     shown_with: tuple[str, ...] = ()
 
 
@@ -93,15 +94,17 @@ def conditions(thresholds: Thresholds) -> tuple[Condition, ...]:
             trusts_a_snapshot=True,
             shown_with=("sm_clock_mhz",),
         ),
-        Condition("gpu_state", _equals(1), _MEANS["gpu.lost"]),
-        Condition("gpu_state", _equals(2), _MEANS["gpu.hung"], lasts_s=5, clears_s=30),
+        Condition("gpu_state", _equals(1), _MEANS["gpu.lost"], holds_during_reset=True),
+        Condition("gpu_state", _equals(2), _MEANS["gpu.hung"], lasts_s=5, clears_s=30, holds_during_reset=True),
         Condition("gpu_state", _equals(3), _MEANS["gpu.needs_reset"]),
-        Condition("gpu_state", _equals(4), _MEANS["gpu.fails"], lasts_s=30, clears_s=30),
+        Condition("gpu_state", _equals(4), _MEANS["gpu.fails"], lasts_s=30, clears_s=30, holds_during_reset=True),
         Condition("recovery_action", _nonzero, _MEANS["gpu.recovery_wanted"]),
         Condition("remap_failed", _nonzero, _MEANS["ecc.remap_failed"]),
         Condition("remap_pending", _nonzero, _MEANS["ecc.remap_pending"]),
         Condition("sram_threshold_exceeded", _nonzero, _MEANS["ecc.sram_threshold"]),
         Condition("ecc_corrected", partial(_rises_fast, thresholds.corrected_errors), _MEANS["ecc.corrected_burst"]),
-        Condition("nvlinks_up", _lost_a_bit, _MEANS["nvlink.down"], settles_after_boot=True),
-        Condition("port_up", _lost_a_bit, _MEANS["link.port_down"], settles_after_boot=True),
+        Condition(
+            "nvlinks_up", _lost_a_bit, _MEANS["nvlink.down"], settles_after_restart=True, holds_during_reset=True
+        ),
+        Condition("port_up", _lost_a_bit, _MEANS["link.port_down"], settles_after_restart=True),
     )

@@ -7,6 +7,7 @@ import numpy as np
 from triage.catalogue import meanings
 from triage.correlate import BOOT_SETTLES_S
 from triage.observation import Meaning, Observation
+from triage.readings.restarts import RESET_BY_A_RELOAD, ends_of_gaps
 from triage.readings.series import Window
 
 _IN_SRAM, _IN_DRAM, _ANYWHERE, _FLAP, _RESET = (
@@ -25,7 +26,6 @@ UNCORRECTABLE = {
     "remapped_rows_uncorrected": _IN_DRAM,
     "retired_pages_uncorrected": _IN_DRAM,
 }
-RESET_BY_A_RELOAD = ("ecc_uncorrected", "ecc_corrected", "energy_j")
 
 
 def counter_events(window: Window) -> list[Observation]:
@@ -36,11 +36,15 @@ def counter_events(window: Window) -> list[Observation]:
     for signal in RESET_BY_A_RELOAD:
         for fall in _changes(window, signal, _RESET, direction=-1):
             found.setdefault((False, fall.time), fall)
-    flaps = _changes(window, "port_link_downed", _FLAP, direction=1)
-    settled = [
-        flap for flap in flaps if window.booted_at is None or not 0 <= flap.time - window.booted_at < BOOT_SETTLES_S
-    ]
-    return [seen for seen in (*found.values(), *settled) if not _is_known(seen, window)]
+    return [seen for seen in (*found.values(), *_flaps(window)) if not _is_known(seen, window)]
+
+
+def _flaps(window: Window) -> Iterator[Observation]:
+    """A link may drop during a boot, and in a gap in its readings, as when a pod takes its adapter and returns it."""
+    for flap in _changes(window, "port_link_downed", _FLAP, direction=1):
+        is_booting = window.is_soon_after_a_restart(np.array([flap.time]), BOOT_SETTLES_S)[0]
+        if not is_booting and flap.time not in ends_of_gaps(window.signals["port_link_downed"]):
+            yield flap
 
 
 def _changes(window: Window, signal: str, meaning: Meaning, direction: int) -> Iterator[Observation]:

@@ -13,6 +13,11 @@ from triage.readings.series import Floats, Series, Window
 from triage.vocabulary import Role
 
 MAX_GAP_S = 120  # readings further apart say nothing of the time between them
+# How long a healthy GPU may look wrong, since a reset need leave no trace in the readings.
+_WHILE_IDLE_S = 30
+_AFTER_RESTART_S = 60
+_ALL_LINKS_DOWN_S = 60
+_BUSY_FROM_PCT = 5
 
 
 class Run(NamedTuple):
@@ -27,25 +32,35 @@ def condition_edges(condition: Condition, window: Window) -> tuple[list[Observat
     series = window.signals[condition.signal]
     if not edges and not condition.holds(series, None).any():
         return [], False
-    settling = np.zeros(len(series.times), bool)
-    if condition.settles_after_boot and window.booted_at is not None:
-        settling = (window.booted_at <= series.times) & (series.times < window.booted_at + BOOT_SETTLES_S)
+    standing = _standing(edges, series.times[-1])
+    before = standing.value if standing else None
+    settling = (
+        _training(series, before, window) if condition.settles_after_restart else np.zeros_like(series.times, bool)
+    )
     series = Series(series.times[~settling], series.values[~settling])
     if not len(series.times):
         return [], False
 
-    standing = _standing(edges, series.times[-1])
-    runs = list(_runs(series.times, condition.holds(series, standing.value if standing else None), condition.clears_s))
+    runs = list(_runs(series.times, condition.holds(series, before), condition.clears_s))
     found = []
     for run in runs:
         start = run.start if run.holds else max(run.start, window.judged_from)
-        if run.end < window.judged_from or not _is_decided(run, condition, series):
+        if run.end < window.judged_from or not _is_decided(run, condition, series, window):
             continue
         recorded = any(start <= seen.last <= run.end and _begins(seen) == run.holds for seen in edges)
         if not recorded and bool(_standing(edges, start)) != run.holds:
             edges.append(edge := _began(condition, window, start) if run.holds else _ended(condition, window, start))
             found.append(edge)
     return found, bool(settling[-1]) or runs[-1].holds != bool(_standing(edges, runs[-1].end))
+
+
+def _training(series: Series, before: int | None, window: Window) -> Flags:
+    """Which readings come soon after a restart, and do not yet show the links that were up before it."""
+    is_soon = window.is_soon_after_a_restart(series.times, BOOT_SETTLES_S)
+    up = series.values.astype(np.int64)
+    expected = np.bitwise_or.accumulate(np.where(is_soon, 0, up)) | (before or 0)
+    training: Flags = is_soon & (up != expected)
+    return training
 
 
 def _runs(times: Floats, holds: Flags, flicker_s: float) -> Iterator[Run]:
@@ -67,11 +82,33 @@ def _runs(times: Floats, holds: Flags, flicker_s: float) -> Iterator[Run]:
     return iter(runs)
 
 
-def _is_decided(run: Run, condition: Condition, series: Series) -> bool:
-    if run.end - run.start >= (condition.lasts_s if run.holds else condition.clears_s):
-        return True
-    alone = np.count_nonzero(np.abs(series.times - run.start) <= MAX_GAP_S) == 1
-    return run.holds and condition.trusts_a_snapshot and bool(alone)
+def _is_decided(run: Run, condition: Condition, series: Series, window: Window) -> bool:
+    length_s = run.end - run.start
+    if not run.holds:
+        return length_s >= condition.clears_s
+    if condition.holds_during_reset:
+        return length_s >= _longer_than_a_reset_s(run, condition, series, window)
+    return length_s >= condition.lasts_s or (condition.trusts_a_snapshot and _is_a_snapshot(run, series, window))
+
+
+def _is_a_snapshot(run: Run, series: Series, window: Window) -> bool:
+    """Whether a reading stands alone. The first after a restart only seems to: more are on their way."""
+    is_alone = np.count_nonzero(np.abs(series.times - run.start) <= MAX_GAP_S) == 1
+    return bool(is_alone) and not window.is_soon_after_a_restart(np.array([run.start]), _AFTER_RESTART_S)[0]
+
+
+def _longer_than_a_reset_s(run: Run, condition: Condition, series: Series, window: Window) -> float:
+    """How long the run must last before no reset or reload explains it. Only a GPU without work can be reset."""
+    utilization = window.at("utilization_pct", run.start)
+    is_idle = utilization is not None and utilization < _BUSY_FROM_PCT
+    wait_s = max(condition.lasts_s, _WHILE_IDLE_S if is_idle else 0)
+    in_run = (series.times >= run.start) & (series.times <= run.end)
+    if condition.signal == "nvlinks_up" and not series.values[in_run].all():
+        wait_s = BOOT_SETTLES_S if is_idle else _ALL_LINKS_DOWN_S
+    # Only the first restart counts, or GPUs that restart at every reading would put the decision off for ever.
+    decided_at = min(series.times[in_run & (series.times >= run.start + wait_s)], default=run.end)
+    restart = next((time for time in window.restarts if run.start - _AFTER_RESTART_S < time <= decided_at), None)
+    return wait_s if restart is None else max(wait_s, restart + _AFTER_RESTART_S - run.start)
 
 
 def _begins(edge: Observation) -> bool:

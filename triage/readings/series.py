@@ -22,7 +22,7 @@ class Window:
     device: str  # a GPU's UUID, or "port:" and a port's name
     signals: Mapping[str, Series]
     judged_from: float
-    booted_at: float | None
+    restarts: Sequence[float]  # rising: the boot, and for a GPU each reset or reload on its node
     known: Sequence[Observation]
 
     @property
@@ -40,6 +40,11 @@ class Window:
         times, values = self.signals[signal]
         index = int(np.searchsorted(times, time, side="right"))
         return float(values[index - 1]) if index else None
+
+    def is_soon_after_a_restart(self, times: Floats, within_s: float) -> NDArray[np.bool_]:
+        restarts = np.array([-np.inf, *self.restarts])
+        soon: NDArray[np.bool_] = times - restarts[np.searchsorted(restarts, times, side="right") - 1] < within_s
+        return soon
 
     def observation(self, meaning: Meaning, time: float, text: str, value: float | None = None) -> Observation:
         return Observation(
