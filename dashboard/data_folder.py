@@ -3,12 +3,15 @@
 import os
 import secrets
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
 
 DATABASE = "rankwatch.sqlite3"
+SECRET_KEY = "secret-key"
+OLD_SECRET_KEYS = "old-secret-keys"
 
 
 def location() -> Path:
@@ -21,14 +24,46 @@ def create() -> Path:
 
 
 def secret_key() -> str:
-    path = create() / "secret-key"
+    path = create() / SECRET_KEY
     if not path.exists():
         # Linked into place, so that processes that start together agree on one whole key.
-        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
-            draft.write(secrets.token_urlsafe(50))
-            draft.flush()
-            os.link(draft.name, path)
+        with _draft(secrets.token_urlsafe(50)) as draft, suppress(FileExistsError):
+            os.link(draft, path)
     return path.read_text().strip()
+
+
+def keys_in(folder: Path) -> list[str]:
+    """Return a data folder's secret key and its earlier ones, as far as they exist and may be read."""
+    keys = []
+    for name in (SECRET_KEY, OLD_SECRET_KEYS):
+        with suppress(OSError):
+            keys += (folder / name).read_text().splitlines()
+    return [key.strip() for key in keys if key.strip()]
+
+
+def replace_secret_key() -> None:
+    """Make a new secret key. The old one is kept first, so that nothing encrypted under it is ever lost."""
+    folder = location()
+    owner = (folder / SECRET_KEY).stat()
+    for name, text in (OLD_SECRET_KEYS, "\n".join(keys_in(folder))), (SECRET_KEY, secrets.token_urlsafe(50)):
+        with _draft(text) as draft:
+            if os.geteuid() == 0:  # the server's own user must still be able to read it
+                os.chown(draft, owner.st_uid, owner.st_gid)
+            draft.replace(folder / name)
+
+
+@contextmanager
+def _draft(text: str) -> Iterator[Path]:
+    """Write a temporary file in the data folder that only its owner can read, and flush it to the disk."""
+    descriptor, name = tempfile.mkstemp(dir=location())
+    try:
+        with os.fdopen(descriptor, "w") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(descriptor)
+        yield Path(name)
+    finally:
+        Path(name).unlink(missing_ok=True)
 
 
 def note_server_url(url: str) -> None:

@@ -8,6 +8,8 @@ from django.core.management.color import no_style
 from django.db import DatabaseError, connection, connections, models, transaction
 from django.db.migrations.recorder import MigrationRecorder
 
+from dashboard import data_folder
+from dashboard.alerts import keys
 from dashboard.incidents.models import Vigil
 
 _SOURCE = "embedded"
@@ -38,6 +40,7 @@ def move_in(database: Path, on_table: Callable[[str, int], None]) -> None:
             with connection.cursor() as cursor:
                 for statement in connection.ops.sequence_reset_sql(no_style(), ours):
                     cursor.execute(statement)
+            keys.adopt(data_folder.keys_in(database.parent))
     except DatabaseError as error:
         raise CannotMove(f"The copy failed: {error}") from None
 

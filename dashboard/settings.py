@@ -49,7 +49,9 @@ FOR_MACHINES = r"^(api/|healthz$|readyz$|metrics$)"  # the paths that a proxy le
 # Django
 
 DEBUG = env.bool("RANKWATCH_DEBUG", False)
+SECRET_KEY_IS_FROM_ENVIRONMENT = bool(env.str("RANKWATCH_SECRET_KEY", ""))
 SECRET_KEY = env.str("RANKWATCH_SECRET_KEY", "") or data_folder.secret_key()
+OLD_SECRET_KEYS: list[str] = env.str("RANKWATCH_OLD_SECRET_KEYS", "").split()  # they only decrypt
 ALLOWED_HOSTS = env.list("RANKWATCH_ALLOWED_HOSTS", default=["*"])
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = PUBLIC_URL.startswith("https:")
@@ -63,6 +65,7 @@ SILENCED_SYSTEM_CHECKS = [
 ]  # HSTS for subdomains, and preloading, are the site's affair
 # Cookies ignore the port, so a demo beside a real server needs names of its own.
 SESSION_COOKIE_NAME = "rankwatch_demo_session" if SIMULATED else "rankwatch_session"
+SESSION_ENGINE = "dashboard.access.sessions"
 DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BYTES
 
 INSTALLED_APPS = [

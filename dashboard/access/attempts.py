@@ -6,6 +6,7 @@ from typing import Any
 from django.contrib.auth.forms import AuthenticationForm
 from django.core.exceptions import ValidationError
 from django.utils import timezone
+from django.utils.crypto import salted_hmac
 
 from dashboard.access.models import SignInAttempt
 from dashboard.access.proxies import client_address
@@ -18,6 +19,7 @@ class SignInForm(AuthenticationForm):
     def clean(self) -> dict[str, Any]:
         if not (username := self.cleaned_data.get("username")) or not self.request:
             return super().clean()
+        username = salted_hmac("sign-in attempts", username, algorithm="sha256").hexdigest()  # it may be a password
         now, address = timezone.now(), client_address(self.request)
         SignInAttempt.objects.filter(time__lt=now - WINDOW).delete()
         # Written before it is counted, so that guesses made all at once cannot each find room.

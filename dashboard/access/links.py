@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from django.contrib.auth.tokens import default_token_generator
+from django.contrib.auth.tokens import PasswordResetTokenGenerator
 from django.core import signing
 from django.utils.encoding import force_bytes
 from django.utils.http import urlsafe_base64_encode
@@ -11,6 +11,19 @@ from dashboard.access.models import User
 
 _SETUP_SALT = "first admin"
 _SETUP_LIFE = timedelta(days=1)
+
+
+class PasswordTokens(PasswordResetTokenGenerator):
+    """Makes password links that a deactivation ends for good."""
+
+    def _make_hash_value(self, user: User, timestamp: int) -> str:
+        return super()._make_hash_value(user, timestamp) + user.credentials_salt
+
+    def check_token(self, user: User | None, token: str | None) -> bool:
+        return user is not None and user.is_active and super().check_token(user, token)
+
+
+password_tokens = PasswordTokens()
 
 
 def setup_path() -> str | None:
@@ -28,4 +41,4 @@ def is_valid_setup_key(key: str) -> bool:
 
 def password_path(user: User) -> str:
     """Where a user sets their password."""
-    return f"/password/{urlsafe_base64_encode(force_bytes(user.pk))}/{default_token_generator.make_token(user)}/"
+    return f"/password/{urlsafe_base64_encode(force_bytes(user.pk))}/{password_tokens.make_token(user)}/"

@@ -1,8 +1,8 @@
 import secrets
 from hashlib import sha256
-from typing import Any
+from typing import Any, ClassVar
 
-from django.contrib.auth.models import AbstractUser
+from django.contrib.auth.models import AbstractUser, UserManager
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, models, transaction
 from django.utils import timezone
@@ -25,15 +25,46 @@ class Role(models.TextChoices):
 PEOPLES_ROLES = [Role.VIEWER, Role.OPERATOR, Role.ADMIN]
 
 
+def new_salt() -> str:
+    return secrets.token_hex(16)
+
+
+class UserQuerySet(models.QuerySet["User"]):
+    def update(self, **changes: Any) -> int:
+        if "is_active" in changes:
+            self.exclude(is_active=changes["is_active"]).update(credentials_salt=new_salt())
+        return super().update(**changes)
+
+
+class Users(UserManager["User"]):
+    def get_queryset(self) -> UserQuerySet:
+        return UserQuerySet(self.model, using=self._db)
+
+
 class User(AbstractUser):
     role = models.CharField(
         max_length=16, choices=[(role.value, role.label) for role in PEOPLES_ROLES], default=Role.VIEWER
     )
 
+    credentials_salt = models.CharField(
+        max_length=32,
+        blank=True,
+        editable=False,
+        help_text="Goes into sessions and password links. It changes with is_active, which ends them for good",
+    )
+
+    objects: ClassVar[Users] = Users()
+
     def save(self, *args: Any, **kwargs: Any) -> None:
         if self._state.adding and self.is_superuser:  # as `manage.py createsuperuser` makes them
             self.role = Role.ADMIN
+        if not self._state.adding and "is_active" in (kwargs.get("update_fields") or ["is_active"]):
+            User.objects.filter(pk=self.pk).update(is_active=self.is_active)  # which changes the salt if need be
+            self.refresh_from_db(fields=["credentials_salt"])
         super().save(*args, **kwargs)
+
+    def get_session_auth_hash(self) -> str:
+        return super().get_session_auth_hash() + self.credentials_salt
 
     @property
     def is_operator(self) -> bool:

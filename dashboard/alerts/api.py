@@ -60,6 +60,7 @@ class ChannelOut(Schema):
     labels: dict[str, str]
     last_sent_at: datetime | None
     last_error: str
+    key_error: str = Field(description="Why its URL and secret cannot be decrypted. Empty if they can")
 
 
 class ChannelWithSecret(ChannelOut):
@@ -125,7 +126,7 @@ def test_channel(request: HttpRequest, id: int) -> Delivery:
 @paginate
 def list_deliveries(request: HttpRequest, filters: Query[DeliveryFilters]) -> QuerySet[Delivery]:
     """Newest first."""
-    return filters.filter(Delivery.objects.defer("data"))
+    return filters.filter(Delivery.objects.filter(channel__replaced_by=None).defer("data"))
 
 
 @router.get("deliveries/{int:id}", response=DeliveryOut)

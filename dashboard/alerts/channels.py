@@ -1,6 +1,7 @@
 """What an admin does to a channel. The record names what changed, and never a secret's value."""
 
 from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -8,19 +9,21 @@ from django.db import transaction
 from django.urls import reverse
 from django.utils import timezone
 
-from dashboard.alerts import courier
+from dashboard.alerts import courier, former_addresses
 from dashboard.alerts.models import SIGNED, Channel, Delivery, Kind, new_key
 from dashboard.alerts.notice import Notice
 from dashboard.alerts.outbox import enqueue
 from dashboard.alerts.receivers import receiver_of
 from dashboard.audit.models import record
 from dashboard.drains.hooks import announce_standing
+from dashboard.encryption import WrongKey
 from dashboard.incidents.models import Incident
 from dashboard.incidents.turn import take_turn
 from triage.lifecycle import Severity
 from triage.vocabulary import Cause
 
 ROUTABLE = sorted({name for cause in Cause if cause is not Cause.NONE for name in (cause.value, cause.family)})
+_COLUMNS = {"url": "encrypted_url", "secret": "encrypted_secret"}
 
 
 @transaction.atomic
@@ -34,14 +37,18 @@ def create(channel: Channel, who: str, why: str = "") -> Channel:
 
 @transaction.atomic
 def change(channel: Channel, given: Mapping[str, Any], who: str, why: str = "") -> Channel:
-    changed = [name for name, value in given.items() if getattr(channel, name) != value]
+    changed = [name for name, value in given.items() if _differs(channel, name, value)]
     if channel.kind == Kind.PAGERDUTY and "url" in changed and "secret" not in given:
         raise ValidationError({"secret": "Give the routing key again, since it would go to a new address."})
+    before = copy(channel)
     for name in changed:
         setattr(channel, name, given[name])
+    if channel.key_error and _COLUMNS.keys() & changed:
+        raise ValidationError(f"Give both the URL and the secret again, or neither. {channel.key_error}")
     _check(channel)
     if changed:
-        channel.save(update_fields=changed)
+        channel.save(update_fields=[_COLUMNS.get(name, name) for name in changed])
+        former_addresses.keep_if_moved(before, channel)
         channel.deliveries.filter(state=Delivery.State.PENDING).update(due_at=timezone.now())
         courier.cut_pause_short(channel)
         if channel.enabled and "enabled" in changed:
@@ -80,6 +87,13 @@ def send_test(channel: Channel, who: str) -> Delivery:
     return test
 
 
+def _differs(channel: Channel, name: str, value: Any) -> bool:
+    try:
+        return bool(getattr(channel, name) != value)
+    except WrongKey:
+        return True
+
+
 def _catch_up(channel: Channel) -> None:
     """With what began while it was disabled, and still stands."""
     take_turn()
@@ -95,6 +109,7 @@ def _check(channel: Channel) -> None:
         raise ValidationError({"causes": f"{min(unknown)!r} is neither a cause, such as gpu.memory, nor a family."})
     if not channel.severities and channel.kind not in (Kind.HEARTBEAT, Kind.ACTION):
         raise ValidationError({"severities": "Choose at least one. To stop its alerts, disable the channel."})
-    if channel.secret and channel.kind not in (*SIGNED, Kind.PAGERDUTY):
+    if channel.encrypted_secret and channel.kind not in (*SIGNED, Kind.PAGERDUTY):
         raise ValidationError({"secret": "This kind has none. A user and a password go in the URL."})
-    receiver_of(channel).prepare()
+    if not channel.key_error:
+        receiver_of(channel).prepare()

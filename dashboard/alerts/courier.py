@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
-from urllib.parse import unquote, urlsplit
 
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
@@ -16,6 +15,7 @@ from dashboard.alerts.models import Channel, Delivery
 from dashboard.alerts.notice import cut
 from dashboard.alerts.receivers import RECEIVERS, receiver_of
 from dashboard.alerts.receivers.receiver import NotDelivered
+from dashboard.alerts.redaction import redact
 from dashboard.audit.models import record
 from dashboard.background import in_background
 
@@ -25,6 +25,7 @@ LEASE = timedelta(seconds=outbound.DEADLINE_S + 5)
 LONGEST_WAIT_S = 300
 GIVES_UP_AFTER = timedelta(days=3)
 _PAUSE_AFTER_FAILURE_S = 1
+_PAUSE_WITHOUT_KEY_S = 5
 _LONGEST_ERROR = 300
 
 
@@ -35,19 +36,19 @@ def dispatch(channel_id: int) -> None:
 def cut_pause_short(channel: Channel) -> None:
     """To the length of a lease, since it may be one."""
     soon = timezone.now() + LEASE
-    Channel.objects.filter(pk=channel.pk, busy_until__gt=soon).update(busy_until=soon)
+    Channel.with_former_addresses.filter(pk=channel.pk, busy_until__gt=soon).update(busy_until=soon)
 
 
 def channels_with_work(now: datetime) -> list[int]:
     has_mail = Exists(_due(now).filter(channel=OuterRef("pk")))
-    free = Channel.objects.filter(enabled=True, busy_until__lte=now)
+    free = Channel.with_former_addresses.filter(enabled=True, busy_until__lte=now)
     with_mail = set(free.filter(has_mail).values_list("pk", flat=True))
     return [channel.pk for channel in free if channel.pk in with_mail or _is_repeat_due(channel, now)]
 
 
 def serve(channel_id: int) -> None:
     """The lease is taken anew for each message, so an admin's change applies from the next."""
-    row = Channel.objects.filter(pk=channel_id)
+    row = Channel.with_former_addresses.filter(pk=channel_id)
     while row.filter(enabled=True, busy_until__lte=(now := timezone.now())).update(busy_until=now + LEASE):
         pause_s = _send_one(row.get(), now)
         row.filter(busy_until=now + LEASE).update(busy_until=timezone.now() + timedelta(seconds=pause_s or 0))
@@ -58,10 +59,12 @@ def serve(channel_id: int) -> None:
 
 def _send_one(channel: Channel, now: datetime) -> float | None:
     """Return how long to leave the receiver alone, or None if there was nothing to send."""
+    if channel.key_error:
+        return _wait_for_key(channel)
     receiver = receiver_of(channel)
     if _is_repeat_due(channel, now):
         failure = _attempt(channel, lambda: receiver.repeat(now))
-        Channel.objects.filter(pk=channel.pk).update(repeated_at=now)
+        Channel.with_former_addresses.filter(pk=channel.pk).update(repeated_at=now)
     # The least tried goes first, so one message that the receiver chokes on holds up no other subject.
     elif delivery := _due(now).filter(channel=channel).order_by("attempts", "pk").first():
         failure = _attempt(channel, partial(receiver.send, delivery))
@@ -69,6 +72,14 @@ def _send_one(channel: Channel, now: datetime) -> float | None:
     else:
         return None
     return max(failure.wait_s, _PAUSE_AFTER_FAILURE_S) if failure else receiver.gap_s
+
+
+def _wait_for_key(channel: Channel) -> float:
+    """Leave the channel's messages untried, so that none is given up while the secret key is missing."""
+    if channel.key_error != channel.last_error:
+        logger.error("Nothing can be sent to %s. %s", channel, channel.key_error)
+        Channel.with_former_addresses.filter(pk=channel.pk).update(last_error=channel.key_error)
+    return _PAUSE_WITHOUT_KEY_S
 
 
 def _due(now: datetime) -> QuerySet[Delivery]:
@@ -83,7 +94,7 @@ def _is_repeat_due(channel: Channel, now: datetime) -> bool:
 
 
 def _attempt(channel: Channel, send: Callable[[], bool | None]) -> NotDelivered | None:
-    row = Channel.objects.filter(pk=channel.pk)
+    row = Channel.with_former_addresses.filter(pk=channel.pk)
     try:
         had_nothing_to_send = send() is False
     except NotDelivered as error:
@@ -122,11 +133,5 @@ def _record(delivery: Delivery, failure: NotDelivered | None, now: datetime) -> 
 
 
 def _without_secrets(text: str, channel: Channel) -> str:
-    """A receiver's error page may repeat the request, in whole or in part."""
-    url = urlsplit(channel.url)
-    values = [pair.rpartition("=")[2] for pair in url.query.split("&")]
-    parts = [part for part in (*url.path.split("/"), *values) if len(part) >= 8]
-    secrets = {channel.secret, url.password or "", url.query, url.path.strip("/"), *parts}
-    for secret in sorted({*secrets, *map(unquote, secrets)} - {""}, key=len, reverse=True):
-        text = text.replace(secret, "…")
+    text = redact(text, channel.url, channel.secret)
     return cut(" ".join(text.replace("\0", "").split()), _LONGEST_ERROR)

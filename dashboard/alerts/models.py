@@ -8,6 +8,7 @@ from django.db import models
 from django.utils import timezone
 
 from dashboard.alerts.notice import Notice
+from dashboard.encryption import WrongKey, decrypt, encrypt
 from dashboard.fleet.models import Node
 from dashboard.fleet.selectors import in_words, selects
 from dashboard.incidents.models import Incident
@@ -41,12 +42,20 @@ class ChannelQuerySet(models.QuerySet["Channel"]):
         return self.exclude(kind__in=(Kind.HEARTBEAT, Kind.ACTION))
 
 
+class CurrentChannels(models.Manager["Channel"]):
+    def get_queryset(self) -> ChannelQuerySet:
+        return ChannelQuerySet(self.model, using=self._db).filter(replaced_by=None)
+
+    def alerting(self) -> ChannelQuerySet:
+        return self.get_queryset().alerting()
+
+
 class Channel(models.Model):
     name = models.CharField(max_length=100, unique=True)
     kind = models.CharField(max_length=16, choices=Kind.choices)
     enabled = models.BooleanField(default=True)
-    url = models.CharField(max_length=2000, blank=True, help_text="As secret as the secret")
-    secret = models.CharField(max_length=200, blank=True, help_text="For signing, or PagerDuty's routing key")
+    encrypted_url = models.TextField(blank=True)
+    encrypted_secret = models.TextField(blank=True, help_text="For signing, or PagerDuty's routing key")
     sender = models.EmailField(blank=True)
     to = models.JSONField(default=list, blank=True)
 
@@ -63,7 +72,13 @@ class Channel(models.Model):
     last_sent_at = models.DateTimeField(null=True, blank=True)
     last_error = models.TextField(blank=True, help_text="Empty once something has got through")
 
-    objects = ChannelQuerySet.as_manager()
+    replaced_by = models.ForeignKey(
+        "self", models.CASCADE, null=True, blank=True, related_name="+", help_text="Set on a channel's former address"
+    )
+    open_subjects = models.JSONField(default=list, blank=True, help_text="Whose end a former address has yet to get")
+
+    objects = CurrentChannels()
+    with_former_addresses = models.Manager["Channel"]()
 
     class Meta:
         ordering = ["name"]
@@ -72,8 +87,37 @@ class Channel(models.Model):
         return f"channel {self.name}"
 
     @property
+    def url(self) -> str:
+        """Raises WrongKey, as `secret` does. They are decrypted on use, so that triage works without the key."""
+        return decrypt(self.encrypted_url)
+
+    @url.setter
+    def url(self, url: str) -> None:
+        self.encrypted_url = encrypt(url)
+
+    @property
+    def secret(self) -> str:
+        return decrypt(self.encrypted_secret)
+
+    @secret.setter
+    def secret(self, secret: str) -> None:
+        self.encrypted_secret = encrypt(secret)
+
+    @property
+    def key_error(self) -> str:
+        """Why the URL or the secret cannot be decrypted. Empty if both can."""
+        try:
+            decrypt(self.encrypted_url)
+            decrypt(self.encrypted_secret)
+        except WrongKey as error:
+            return str(error)
+        return ""
+
+    @property
     def destination(self) -> str:
         """All of the URL that may be shown."""
+        if self.key_error:
+            return "(cannot be decrypted)"
         url = urlsplit(self.url)
         return f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
 

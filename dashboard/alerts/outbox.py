@@ -11,7 +11,7 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from dashboard.alerts import courier
+from dashboard.alerts import courier, former_addresses
 from dashboard.alerts.models import Channel, Delivery, Digest
 from dashboard.alerts.notice import Notice
 from dashboard.audit.models import record
@@ -28,7 +28,7 @@ def enqueue(
         if not before.ends and (labels := before.notice.labels) != notice.labels:
             notice = msgspec.structs.replace(notice, **{"labels" if ends else "former_labels": labels})
     transaction.on_commit(partial(courier.dispatch, channel.pk), robust=True)
-    return channel.deliveries.create(
+    delivery = channel.deliveries.create(
         subject=str(subject),
         type=type,
         data=msgspec.to_builtins({**data, "url": notice.url}),
@@ -37,6 +37,9 @@ def enqueue(
         created_at=now,
         due_at=now,
     )
+    if ends:
+        former_addresses.forward_ending(delivery)
+    return delivery
 
 
 @transaction.atomic
@@ -60,3 +63,4 @@ def expire(before: datetime) -> None:
     done = Delivery.objects.filter(created_at__lt=before).exclude(state=Delivery.State.PENDING)
     done.filter(Q(ends=True) | Q(is_latest=False)).delete()
     Digest.objects.filter(opened_at__lt=before).exclude(alerts__is_firing=True).delete()
+    former_addresses.delete_finished()

@@ -9,7 +9,7 @@ from django.views.decorators.http import require_POST
 
 from dashboard.access.models import Role
 from dashboard.access.roles import role_required
-from dashboard.alerts import channels, outbox
+from dashboard.alerts import channels, former_addresses, outbox
 from dashboard.alerts.forms import ChannelForm
 from dashboard.alerts.models import SIGNED, Channel, Delivery, Kind
 from dashboard.pages.address import public_url
@@ -47,7 +47,8 @@ def new_channel(request: HttpRequest) -> HttpResponse:
 def channel(request: HttpRequest, id: int) -> HttpResponse:
     found = get_object_or_404(Channel, pk=id)
     page = Paginator(found.deliveries.defer("data"), DELIVERIES_A_PAGE).get_page(request.GET.get("page"))
-    return render(request, "alerts/channel.html", {"channel": found, "page": page})
+    context = {"channel": found, "page": page, "former_addresses": former_addresses.owed_by(found)}
+    return render(request, "alerts/channel.html", context)
 
 
 @role_required(Role.ADMIN)

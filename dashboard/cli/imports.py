@@ -9,6 +9,7 @@ import click
 
 from dashboard import data_folder
 from dashboard.cli.database import open_database
+from dashboard.cli.keys import warn_of_locked_channels
 
 _FLEET_SIZE = click.option(
     "--fleet-size", type=click.IntRange(1, 10**6), help="How many nodes there were, with those that never failed."
@@ -95,6 +96,7 @@ def embedded(folder: Path) -> None:
         move_in(folder / data_folder.DATABASE, lambda table, rows: click.echo(f"{rows:>12,} {table}", err=True))
     except CannotMove as error:
         raise click.ClickException(f"{error} Nothing was imported.") from None
+    warn_of_locked_channels()
     click.echo("All of it is copied. Start the server.")
 
 

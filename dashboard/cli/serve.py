@@ -8,6 +8,7 @@ import click
 from dashboard import data_folder
 from dashboard.cli.companion import Companion
 from dashboard.cli.database import open_database
+from dashboard.cli.keys import warn_of_locked_channels, warn_of_unshared_key
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -39,6 +40,8 @@ def serve(host: str, port: int, tls_cert: Path | None, tls_key: Path | None, wor
 
     if workers > 1 and not settings.REDIS_URL:
         raise click.UsageError("More than one web process needs REDIS_URL, and Celery workers of their own.")
+    warn_of_unshared_key()
+    warn_of_locked_channels()
     server = Server(host, port, workers, (tls_cert, tls_key) if tls_cert and tls_key else None)
     url = settings.PUBLIC_URL or server.url
     data_folder.note_server_url(url)

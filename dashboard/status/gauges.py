@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 from django.conf import settings
 from django.db.models import Count, Max, Min, Q, QuerySet
 
+from dashboard.alerts.keys import locked_channels
 from dashboard.alerts.models import Channel, Delivery
+from dashboard.encryption import WrongKey
 from dashboard.events.models import Event
 from dashboard.fleet.models import NodeState
 from dashboard.incidents.models import JobTriageRequest, TriageRequest, Vigil
@@ -38,11 +40,10 @@ def gauges(now: datetime) -> list[Gauge]:
     nodes = NodeState.objects.aggregate(all=Count("pk"), unheard=Count("pk", filter=is_silent), last=Max("heard_at"))
     triage = sum(model.objects.count() for model in (TriageRequest, JobTriageRequest))
     _, untriaged_at = _queue(Event.objects.filter(triaged=False), "received_at")
-    alerts, alert_at = _queue(
-        Delivery.objects.filter(state=Delivery.State.PENDING, channel__enabled=True), "created_at"
-    )
+    deliveries = Delivery.objects.filter(channel__replaced_by=None)  # a former address is often gone for good
+    alerts, alert_at = _queue(deliveries.filter(state=Delivery.State.PENDING, channel__enabled=True), "created_at")
     rollups, rollup_at = _queue(PendingRollup.objects.filter(hour__lte=now - SETTLED_AFTER), "hour")
-    failed = Delivery.objects.filter(state=Delivery.State.FAILED, tried_at__gt=now - timedelta(days=1)).count()
+    failed = deliveries.filter(state=Delivery.State.FAILED, tried_at__gt=now - timedelta(days=1)).count()
     _, report_at = _queue(Report.objects.all(), "time")
     set_aside = SetAside.objects.filter(time__gt=now - timedelta(days=1)).count()
     failing = Channel.objects.filter(enabled=True).exclude(last_error="").count()
@@ -68,6 +69,7 @@ def gauges(now: datetime) -> list[Gauge]:
         Gauge("delivery_lag_seconds", "Age of the oldest alert in the outbox", age_s(alert_at), 60, channels),
         Gauge("failed_deliveries", "Alerts given up in the last day", failed, 0, channels),
         Gauge("failing_channels", "Channels to which nothing gets through", failing, 0, channels),
+        Gauge("locked_channels", "Channels that cannot be decrypted", len(locked_channels()), 0, str(WrongKey())),
         Gauge("pending_rollups", "Hours of nodes that are due to be rolled up", rollups),
         Gauge(
             "rollup_lag_seconds",

@@ -11,7 +11,7 @@ from django.urls import reverse_lazy
 
 from dashboard.access.attempts import WINDOW, SignInForm
 from dashboard.access.forms import FirstAdminForm
-from dashboard.access.links import is_valid_setup_key
+from dashboard.access.links import is_valid_setup_key, password_tokens
 from dashboard.access.models import Role, User
 
 
@@ -30,7 +30,10 @@ class SignIn(auth.LoginView):
 sign_in = SignIn.as_view()
 sign_out = login_not_required(auth.LogoutView.as_view())
 set_password = auth.PasswordResetConfirmView.as_view(
-    template_name="access/set_password.html", post_reset_login=True, success_url=reverse_lazy("overview")
+    template_name="access/set_password.html",
+    token_generator=password_tokens,
+    post_reset_login=True,
+    success_url=reverse_lazy("overview"),
 )
 
 

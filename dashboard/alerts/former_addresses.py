@@ -1,0 +1,92 @@
+"""Tells a channel's former address of the end of each alert that began there.
+
+PagerDuty resolves an alert only under the routing key that triggered it. A former address is a hidden channel with
+an outbox of its own, so one that no longer answers delays nothing at the new address.
+"""
+
+from typing import NamedTuple
+
+from django.db.models import Q
+from django.utils import timezone
+
+from dashboard.alerts.models import Channel, Delivery, Kind, new_key
+from dashboard.incidents.turn import take_turn
+
+
+class Owed(NamedTuple):
+    destination: str
+    owed: int
+    last_error: str
+
+
+def keep_if_moved(before: Channel, channel: Channel) -> None:
+    """Keep the old address of a channel that has just been changed, if any alert is still open there."""
+    if not _has_moved(before, channel):
+        return
+    take_turn()  # so that no alert ends between here and the commit
+    started = channel.deliveries.filter(ends=False)
+    if before.busy_until <= timezone.now():  # or else one may be on its way at this moment
+        started = started.filter(attempts__gt=0)
+    not_over = Q(ends=False) | ~Q(state=Delivery.State.SENT)
+    latest = list(channel.deliveries.filter(not_over, is_latest=True, subject__in=started.values("subject")))
+    if not latest:
+        return
+    former = Channel.objects.create(
+        name=f"{channel.name[:70]} (former address {new_key()[:8]})",
+        kind=channel.kind,
+        key=channel.key,
+        encrypted_url=before.encrypted_url,
+        encrypted_secret=before.encrypted_secret,
+        replaced_by=channel,
+        open_subjects=[delivery.subject for delivery in latest if not delivery.ends],
+    )
+    for delivery in latest:
+        if delivery.ends:
+            _copy(delivery, former)
+
+
+def forward_ending(ending: Delivery) -> None:
+    """Copy a message that ends its subject to each former address at which that subject is open."""
+    for former in Channel.with_former_addresses.filter(replaced_by=ending.channel).select_for_update():
+        if ending.subject in former.open_subjects:
+            former.open_subjects.remove(ending.subject)
+            former.save(update_fields=["open_subjects"])
+            _copy(ending, former)
+
+
+def owed_by(channel: Channel) -> list[Owed]:
+    found = []
+    for former in Channel.with_former_addresses.filter(replaced_by=channel, enabled=True):
+        waiting = former.deliveries.filter(state=Delivery.State.PENDING).count()
+        if owed := len(former.open_subjects) + waiting:
+            found.append(Owed(former.destination, owed, former.last_error))
+    return found
+
+
+def delete_finished() -> None:
+    """Delete the former addresses that are owed nothing more, or that have answered 410 Gone."""
+    formers = Channel.with_former_addresses.exclude(replaced_by=None)
+    formers.filter(open_subjects=[]).exclude(deliveries__state=Delivery.State.PENDING).delete()
+    formers.filter(enabled=False).delete()
+
+
+def _has_moved(before: Channel, channel: Channel) -> bool:
+    if channel.kind == Kind.EMAIL:  # its URL is only the relay, and the same people would get each mail twice
+        return False
+    if before.key_error:
+        return False
+    has_new_routing_key = channel.kind == Kind.PAGERDUTY and before.secret != channel.secret
+    return has_new_routing_key or before.url != channel.url
+
+
+def _copy(ending: Delivery, former: Channel) -> None:
+    former.deliveries.create(
+        subject=ending.subject,
+        type=ending.type,
+        key=ending.key,
+        data=ending.data,
+        notice_json=ending.notice_json,
+        ends=True,
+        created_at=ending.created_at,
+        due_at=ending.due_at,
+    )
