@@ -47,6 +47,7 @@ services:
 
   postgres:
     image: postgres:15
+    shm_size: 1gb  # parallel queries and vacuums share memory in /dev/shm, which Docker limits to 64 MB
     restart: unless-stopped
     environment:
       POSTGRES_USER: rankwatch

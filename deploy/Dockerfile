@@ -1,4 +1,8 @@
-FROM python:3.11-slim
+# Bookworm's pg_dump, which `rankwatch backup` runs, is of PostgreSQL 15, as in docker-compose.yml.
+FROM python:3.11-slim-bookworm
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends postgresql-client \
+    && rm -r /var/lib/apt/lists/*
 COPY . /source
 RUN pip install --no-cache-dir --constraint /source/constraints.txt /source \
     && rm -r /source \

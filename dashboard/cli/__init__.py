@@ -4,10 +4,12 @@ import click
 
 from collectors import __version__
 from dashboard.cli.access import token, user
+from dashboard.cli.backup import backup
 from dashboard.cli.database import migrate
 from dashboard.cli.demo import demo
 from dashboard.cli.diagnose import diagnose
 from dashboard.cli.imports import imports
+from dashboard.cli.keys import rotate_key
 from dashboard.cli.report import report
 from dashboard.cli.retire import retire
 from dashboard.cli.rules import rules
@@ -16,7 +18,7 @@ from dashboard.cli.serve import serve
 
 @click.group(
     context_settings={"help_option_names": ["-h", "--help"]},
-    commands=[demo, diagnose, imports, migrate, report, retire, rules, serve, token, user],
+    commands=[backup, demo, diagnose, imports, migrate, report, retire, rotate_key, rules, serve, token, user],
 )
 @click.version_option(__version__, prog_name="rankwatch")
 def main() -> None:

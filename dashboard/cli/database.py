@@ -14,7 +14,7 @@ _MIGRATION_LOCK = int.from_bytes(b"rankwtch")
 _OBJECTS_A_COLLECTION = 50_000  # at Python's 700, a survey of a large fleet spends a third of its time collecting
 
 
-def open_database() -> None:
+def open_database(migrate: bool = True) -> None:
     """Set Django up, and migrate if need be."""
     os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
     import django
@@ -26,6 +26,8 @@ def open_database() -> None:
     try:
         django.setup()
         gc.set_threshold(_OBJECTS_A_COLLECTION)
+        if not migrate:
+            return
         with _one_at_a_time():
             executor = MigrationExecutor(connection)
             if executor.migration_plan(executor.loader.graph.leaf_nodes()):
@@ -56,5 +58,5 @@ def _one_at_a_time() -> Iterator[None]:
 
 @click.command()
 def migrate() -> None:
-    """Bring the database up to this release, as every other command also does."""
+    """Bring the database up to this release, as every other command but `backup` also does."""
     open_database()

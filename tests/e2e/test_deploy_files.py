@@ -26,3 +26,7 @@ def test_systemd_finds_no_fault_in_them(tmp_path):
     command = [program("systemd-analyze", "systemd"), "verify", *tmp_path.iterdir()]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, [line for line in done.stderr.splitlines() if "rankwatch" in line]) == (0, [])
+
+
+def test_postgresql_has_more_shared_memory_than_dockers_default():
+    assert compose_services()["postgres"]["shm_size"] == "1gb"

@@ -75,7 +75,7 @@ class Load:
             ([node], "gpu.fault") for node in sorted(self.faulty)
         ]
         assert len({request.headers["webhook-id"] for request in self._openings()}) == len(self.faulty)
-        with self._paused():
+        with self.paused():
             assert dict(self.server.query(_BLOCKS)) == self.acknowledged
         assert all(status is None or status >= 500 for status in self.refusals)
 
@@ -86,7 +86,7 @@ class Load:
         return {node for request in self._openings() for node in request.json["data"]["culprit"]["nodes"]}
 
     @contextmanager
-    def _paused(self):
+    def paused(self):
         for turn in self._turns:
             turn.acquire()
         try:

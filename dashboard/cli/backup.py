@@ -1,0 +1,33 @@
+"""`rankwatch backup`."""
+
+from pathlib import Path
+
+import click
+
+from dashboard import data_folder
+from dashboard.cli.database import open_database
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+def backup(file: Path) -> None:
+    """Write a consistent copy of the database to a new FILE, while the server runs.
+
+    The secret key is left out, so that the file gives away no secret. Keep a copy of the key in another place.
+    """
+    if file.exists():
+        raise click.BadParameter(f"{file} exists. Give each backup a name of its own.", param_hint="FILE")
+    open_database(migrate=False)  # a backup before an upgrade must suit the release before
+    from django.conf import settings
+
+    from dashboard.backup import BackupFailed, back_up
+
+    try:
+        back_up(file.absolute())
+    except BackupFailed as error:
+        raise click.ClickException(f"No backup was written. {error}") from None
+    except OSError as error:
+        raise click.ClickException(f"Cannot write {file}: {error.strerror}.") from None
+    key_file = data_folder.location() / data_folder.SECRET_KEY
+    key = "RANKWATCH_SECRET_KEY" if settings.SECRET_KEY_IS_FROM_ENVIRONMENT else key_file
+    click.echo(f"Wrote {file} ({file.stat().st_size / 1e6:,.1f} MB). Restoring its channels also takes {key}.")
