@@ -22,10 +22,12 @@ from triage.observation import Observation
 from triage.past.sacct import ENDINGS
 from triage.site import SiteRules
 from triage.text import scan
+from triage.vocabulary import Role
 
 MOST_LINES = 200_000  # the newest
 _BYSTANDERS = 64
 _ORDER_LAG = timedelta(seconds=30)
+_JUST_AFTER_S = 0.001
 
 
 class Episode(NamedTuple):
@@ -69,7 +71,10 @@ def observe_job(job: Job, episode: Episode, site: SiteRules) -> list[Observation
         found += [_identity(node, f"{node}/job")] if node and send_their_own else []
         found += _read(f"{node}/job" if node and send_their_own else "job", lines, site)
     found = _by_the_schedulers_names(found, {rank: node for node, rank, *_ in held if rank is not None})
-    return found + ([*_watched(attempt, episode), *_ending(attempt)] if attempt else [])
+    if attempt:
+        found += _watched(attempt, episode)
+        found += _ending(attempt, found)
+    return found
 
 
 def _held(attempt: Attempt, lines: QuerySet[Event]) -> list[tuple[str, int | None, str | None, str]]:
@@ -97,7 +102,7 @@ def _watched(attempt: Attempt, episode: Episode) -> list[Observation]:
     return found if is_of_this_episode else []
 
 
-def _ending(attempt: Attempt) -> list[Observation]:
+def _ending(attempt: Attempt, printed: list[Observation]) -> list[Observation]:
     """The scheduler's word on how it ended, and on the nodes that it found down or was told to take down."""
     if not attempt.ended_at or attempt.state not in ENDINGS:
         return []
@@ -110,12 +115,17 @@ def _ending(attempt: Attempt) -> list[Observation]:
         ("scheduler.rebooted", down.filter(planned=False, reason__icontains="unexpectedly rebooted")),
     ):
         said += [(name, f"{one}: {one.reason}", one.node_name) for one in found[:8]]
+    time = attempt.ended_at.timestamp()
+    if attempt.state == "requeued":
+        # Nothing dates a requeue but the ranks' end, and the errors that led to it are read after that.
+        troubles = [seen.time for seen in printed if seen.meaning.role is not Role.NOISE]
+        time = max([time, *(trouble + _JUST_AFTER_S for trouble in troubles)])
     return [
         Observation(
             meaning=meanings("job")[name],
             text=text,
             source="job",
-            time=attempt.ended_at.timestamp(),
+            time=time,
             node=node,
             file="scheduler's record",
         )

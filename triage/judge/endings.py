@@ -4,12 +4,15 @@ from triage.catalogue import meanings
 from triage.judge.case import Case, Judgement
 from triage.judge.clocks import ZONE_OFFSETS_S, is_exact, may_differ_in_zone
 from triage.judge.deaths import signal_of
+from triage.judge.node_faults import fault_that_stopped_the_job
 from triage.judge.report import conclude
 from triage.judge.timeline import Timeline, comes_before
 from triage.observation import Observation
 from triage.vocabulary import Cause
 
 _TEARDOWN_S = 45  # a signal takes this long to go round, and its errors may be logged before the reason
+# These also follow a failure: srun clears up after a task that died, and a script or RequeueExit requeues the job.
+_GIVES_NO_REASON = ("ending.requeued", "ending.step_cancelled")
 
 
 def planned_stop(case: Case) -> Judgement | None:
@@ -18,7 +21,9 @@ def planned_stop(case: Case) -> Judgement | None:
     if not job.endings or job.named("job.stalled"):
         return None
     ending = max(job.endings, key=lambda seen: seen.meaning.precedence.weight)
-    if silence_before(ending, job) or any(_had_failed(seen, ending) for seen in job.troubles):
+    if silence_before(ending, job) or any(_had_failed(seen, ending) for seen in _troubles_to_explain(ending, job)):
+        return None
+    if ending.name == "ending.requeued" and _follows_a_fatal_fault(case):
         return None
     if not job.steps and any(seen.is_cause and not seen.meaning.slows for seen in case.dumps):
         return None
@@ -33,7 +38,7 @@ def scheduled_maintenance(case: Case) -> Judgement | None:
     evictions = [*lost, *(seen for seen in job.endings if seen.name == "ending.requeued")]
     if not notices or not evictions or {seen.node for seen in lost} - {"", *(seen.node for seen in notices)}:
         return None
-    others = [seen for seen in job.troubles if seen not in lost]
+    others = [seen for seen in _troubles_to_explain(evictions[0], job) if seen not in lost]
     if silence_before(evictions[0], job) or any(_had_failed(seen, evictions[0]) for seen in others):
         return None
     return conclude(case, meanings("findings")["node.maintained"], notices)
@@ -61,6 +66,22 @@ def silence_before(ending: Observation, job: Timeline) -> float:
     return 0 if in_two_zones else silence_s
 
 
+def _troubles_to_explain(ending: Observation, job: Timeline) -> list[Observation]:
+    """The scheduler records a requeue once the job is gone, so the job's own signs say when its teardown began."""
+    if ending.name != "ending.requeued":
+        return job.troubles
+    return [
+        seen
+        for seen in job.troubles
+        if seen.meaning.cause is Cause.HOST_LOST or not any(comes_before(sign, seen) for sign in job.endings)
+    ]
+
+
+def _follows_a_fatal_fault(case: Case) -> bool:
+    found = fault_that_stopped_the_job(case)
+    return found is not None and any(seen.meaning.stops_job for seen in found.faults[0].causes)
+
+
 def _had_failed(seen: Observation, ending: Observation) -> bool:
     if seen.meaning.cause is Cause.HOST_LOST:
         return True
@@ -70,6 +91,5 @@ def _had_failed(seen: Observation, ending: Observation) -> bool:
         return True
     if is_exact(seen) and is_exact(ending) and seen.time < ending.time - _TEARDOWN_S:
         return True
-    # With no reason given, srun may be clearing up after a task that died.
     died = seen.meaning.kind == "exit" and ("status" in seen.facts or "signal" in seen.facts) and signal_of(seen) != 15
-    return died and ending.name == "ending.step_cancelled"
+    return died and ending.name in _GIVES_NO_REASON

@@ -102,6 +102,7 @@ def test_a_job_loses_a_node_to_xid_79_and_goes_on_elsewhere_with_nobodys_help(sl
     assert [(one["state"], one["nodes"]) for one in job["attempts"]] == [("requeued", ["n1"]), ("running", ["n2"])]
     assert "ExcNodeList=n1" in slurm("scontrol", "show", "job", id)
     assert slurm(BIN / "rankwatch", "check-node", "n1", check=False).startswith("n1 is unfit")
+    assert [incident["cause"] for incident in server.get("incidents", job=id)] == ["gpu.fault"]
 
     admin(server, f"incidents/{drain['incident']}/resolve")
     eventually(lambda: "No such file" in server.get("drains")[0]["problem"])
