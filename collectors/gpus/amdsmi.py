@@ -11,6 +11,7 @@ from collectors.signals import GpuState
 
 # AMD's reasons for holding the clocks down, as the bits that `clock_reasons` takes from NVML.
 CLOCK_REASONS = {"ppt_pwr": 0x4, "socket_thrm": 0x20, "hbm_thrm": 0x20, "vr_thrm": 0x20, "prochot_thrm": 0x40}
+_MOST_WATTS = 100_000  # a larger power cap is in microwatts, as from ROCm 6.1.2 on
 _NO_VALUE = ("N/A", "", 0xFFFF, 0xFFFF_FFFF, 0xFFFF_FFFF_FFFF_FFFF)
 
 
@@ -22,14 +23,14 @@ class AmdGpu(Device):
     def glance(self) -> tuple[str, Signals]:
         uuid, use, power = self._call("gpu_device_uuid"), self._fields("gpu_activity"), self._fields("power_info")
         energy, clock = self._fields("energy_count"), self._smi.AmdSmiClkType
-        counted = energy.get("energy_accumulator")
+        counted = energy.get("energy_accumulator", energy.get("power"))  # the latter up to ROCm 6.2.4
         fast = known(
             temperature_c=self._temperature("HOTSPOT") or self._temperature("EDGE"),
             memory_temperature_c=self._temperature("VRAM"),
             power_w=power.get("current_socket_power") or power.get("average_socket_power"),  # each model has one
             energy_j=counted and counted * energy["counter_resolution"] / 1e6,
-            sm_clock_mhz=self._fields("clock_info", clock.GFX).get("clk"),
-            memory_clock_mhz=self._fields("clock_info", clock.MEM).get("clk"),
+            sm_clock_mhz=self._clock_mhz(clock.GFX),
+            memory_clock_mhz=self._clock_mhz(clock.MEM),
             utilization_pct=use.get("gfx_activity"),
             memory_utilization_pct=use.get("umc_activity"),
         )
@@ -38,7 +39,7 @@ class AmdGpu(Device):
         return uuid, fast | known(memory_used_mib=(self._call("gpu_vram_usage") or {}).get("vram_used"))
 
     def examine(self) -> Report:
-        asic, processes = self._fields("gpu_asic_info"), self._call("gpu_process_list") or []
+        asic, processes = self._fields("gpu_asic_info"), self._processes()
         about = known(
             pci=self._call("gpu_device_bdf"),
             model=asic.get("market_name"),
@@ -56,18 +57,34 @@ class AmdGpu(Device):
             self._call("gpu_ecc_count", self._smi.AmdSmiGpuBlock.UMC) or {},
         )
         link = _given(self._fields("pcie_info").get("pcie_metric", {}))
-        cap_uw, held = self._fields("power_cap_info").get("power_cap"), self._fields("violation_status")
+        held = self._fields("violation_status")
         told = {bit * bool(held[key]) for name, bit in CLOCK_REASONS.items() if (key := f"active_{name}") in held}
         return known(
-            power_limit_w=cap_uw and cap_uw / 1e6,
+            power_limit_w=self._power_limit_w(),
             clock_reasons=sum(told) if told else None,
             ecc_corrected=errors.get("correctable_count"),
             ecc_uncorrected=errors.get("uncorrectable_count"),
             ecc_dram_corrected=in_dram.get("correctable_count"),
             ecc_dram_uncorrected=in_dram.get("uncorrectable_count"),
-            pcie_width=link.get("pcie_width"),
+            pcie_width=link.get("pcie_width", self._fields("pcie_link_status").get("pcie_lanes")),  # ROCm 6.0
             pcie_replays=link.get("pcie_replay_count"),
         )
+
+    def _clock_mhz(self, clock: Any) -> Any:
+        info = self._fields("clock_info", clock)
+        return info.get("clk", info.get("cur_clk"))  # the latter up to ROCm 6.1.2
+
+    def _power_limit_w(self) -> Any:
+        cap = self._fields("power_cap_info").get("power_cap")
+        return cap / 1e6 if cap and cap > _MOST_WATTS else cap
+
+    def _processes(self) -> list[dict[str, Any]]:
+        """Up to ROCm 6.1.1 the list holds handles, each of which takes a further call."""
+        processes = []
+        for entry in self._call("gpu_process_list") or []:
+            if process := entry if isinstance(entry, dict) else self._call("gpu_process_info", entry):
+                processes.append(process)
+        return processes
 
     def _temperature(self, sensor: str) -> Any:
         """A sensor that is not there may read 0."""

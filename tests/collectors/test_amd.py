@@ -1,5 +1,11 @@
 """The real agent and AMD's real Python package, over a stand-in for its library."""
 
+import ctypes
+from enum import Enum
+
+import pytest
+
+from collectors.gpus.amdsmi import AmdGpu
 from collectors.signals import GpuState
 from tests.amdsmi.machine import AmdMachine, mi300x
 from tests.collectors.jobs.conftest import slurm, spawn  # noqa: F401
@@ -46,3 +52,43 @@ def test_without_rocm_the_source_is_blind_and_says_what_to_install(node, server)
     node.start()
     assert "amd-smi-lib" in eventually(lambda: server.source("amdsmi").get("detail"))
     assert server.source("amdsmi")["state"] == "blind"
+
+
+class OldRocm:
+    """Answers in the shapes that one older release of the `amdsmi` package has."""
+
+    AmdSmiException = RuntimeError
+    AmdSmiClkType = Enum("AmdSmiClkType", "GFX MEM")
+    AmdSmiGpuBlock = Enum("AmdSmiGpuBlock", "UMC")
+    AmdSmiTemperatureType = Enum("AmdSmiTemperatureType", "HOTSPOT EDGE VRAM")
+    AmdSmiTemperatureMetric = Enum("AmdSmiTemperatureMetric", "CURRENT")
+
+    def __init__(self, release):
+        processes = {pid: {"pid": pid, "memory_usage": {"vram_mem": size}} for pid, size in ((41, 2**20), (42, 2**33))}
+        answers = {
+            "gpu_device_uuid": "a0ff74a1",
+            "energy_count": {"power": 2_000_000, "counter_resolution": 15.5},
+            "clock_info": {"cur_clk" if release <= (6, 1, 2) else "clk": 2100},
+            "power_cap_info": {"power_cap": 750 if release <= (6, 1, 1) else 750_000_000},
+            "gpu_process_list": list(processes.values()),
+        }
+        if release <= (6, 1, 1):
+            answers["gpu_process_list"] = [ctypes.c_uint32(pid) for pid in (40, *processes)]  # 40 has just exited
+            self.amdsmi_get_gpu_process_info = lambda _, handle: processes.get(handle.value) or self._fail()
+        if release < (6, 1, 0):
+            answers["pcie_link_status"] = {"pcie_lanes": 16}
+        else:
+            answers["pcie_info"] = {"pcie_metric": {"pcie_width": 16}}
+        for name, answer in answers.items():
+            setattr(self, f"amdsmi_get_{name}", lambda *_, answer=answer: answer)
+
+    def _fail(self):
+        raise self.AmdSmiException
+
+
+@pytest.mark.parametrize("release", [(6, 0, 2), (6, 1, 0), (6, 1, 1), (6, 1, 2), (6, 2, 4)], ids=str)
+def test_older_releases_of_rocm_give_the_same_readings(release):
+    gpu = AmdGpu(OldRocm(release), 0, handle=None)
+    (_, fast), report = gpu.glance(), gpu.examine()
+    assert fast == {"energy_j": 31, "sm_clock_mhz": 2100, "memory_clock_mhz": 2100}
+    assert (report["slow"], report["pid"]) == ({"power_limit_w": 750, "pcie_width": 16}, 42)
