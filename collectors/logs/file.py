@@ -11,7 +11,8 @@ from collectors import clock
 from collectors.batch import MAX_TEXT
 from collectors.logs import sequence
 from collectors.logs.follow import FollowedFile
-from collectors.logs.prefixes import Parsed, parse
+from collectors.logs.prefixes import Parsed, has_kernel_tag, parse
+from collectors.logs.writers import Writers
 from collectors.source import LogLine
 
 _KMSG_CONTEXT = re.compile(rb" [A-Z_]+=")
@@ -50,7 +51,7 @@ class FileReader:
             self._previous, self._previous_time = entry, written_at
             text = entry.text.strip()[:MAX_TEXT]
             if text and self._is_wanted(text, entry.level):
-                seq, trusted = sequence.derive(offset, generation + raw), chunk.trusted and entry.from_kernel
+                seq, trusted = sequence.derive(offset, generation + raw), _is_trusted(raw, entry, chunk.writers)
                 lines.append(LogLine(written_at, text, self._source, seq, trusted, boot_id=entry.boot_id))
         return lines
 
@@ -69,3 +70,9 @@ class FileReader:
         if entry.delta is not None and self._previous:
             return self._previous_time + entry.delta
         return modified_at if entry.uptime is None else min(booted_at + entry.uptime, modified_at)
+
+
+def _is_trusted(raw: bytes, entry: Parsed, writers: Writers) -> bool:
+    if writers is Writers.SYSLOG:  # it files other programs' messages too, so a line with no clear tag is in doubt
+        return entry.from_kernel and has_kernel_tag(raw.decode("utf-8-sig", "replace"))
+    return entry.from_kernel and writers is Writers.ROOT_OR_AGENT

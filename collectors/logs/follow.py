@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from collectors.clock import uptime
+from collectors.logs.writers import Writers, writers_of
 
 CHUNK_BYTES = 131_072
 LONGEST_LINE = 32_768
@@ -24,7 +25,7 @@ class Chunk(NamedTuple):
     generation: int  # changes whenever offsets start again
     old_bytes: int  # how much of the file was there before we watched
     modified_at: float
-    trusted: bool
+    writers: Writers
 
 
 def _open(path: Path) -> int:
@@ -95,8 +96,7 @@ class FollowedFile:
                     self._start_again()
                     return self.read()
                 return None
-        private = status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-        return Chunk(lines, self._generation, self._old_bytes, status.st_mtime, private)
+        return Chunk(lines, self._generation, self._old_bytes, status.st_mtime, writers_of(status))
 
     def close(self) -> None:
         if self._file is not None:

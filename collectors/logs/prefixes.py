@@ -90,6 +90,12 @@ def parse(line: str, now: float) -> Parsed:
     )
 
 
+def has_kernel_tag(line: str) -> bool:
+    """Whether a syslog daemon's prefix names the kernel as the line's writer."""
+    prefix = _PREFIX.match(line)
+    return bool(prefix and (prefix["kernel"] or prefix["app"] == "kernel"))
+
+
 def parse_journal(line: str | bytes) -> Parsed | None:
     """Read a line of `journalctl -o json`."""
     try:

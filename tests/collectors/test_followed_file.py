@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -174,3 +175,23 @@ def test_800_000_copies_arrive_as_a_few_records_and_hide_no_other_fault(node, se
     eventually(lambda: sum(line["count"] for line in server.logs(storm)) == 800_000, timeout=120)
     assert len(server.logs(storm)) < 20
     assert server.logs("Xid").index(*server.logs(fault)) < len(server.logs("Xid")) - 1
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.parametrize(
+    ("owner", "uid", "mode", "is_trusted"),
+    [
+        ("syslog", 104, 0o640, True),
+        ("syslog", 104, 0o660, False),
+        ("syslog", 1004, 0o640, False),  # a person's account
+        ("www-data", 33, 0o640, False),
+    ],
+)
+def test_the_kernel_s_lines_in_ubuntu_s_kern_log_are_trusted(log, monkeypatch, owner, uid, mode, is_trusted):
+    monkeypatch.setattr("pwd.getpwuid", {uid: SimpleNamespace(pw_name=owner)}.__getitem__)
+    os.chown(log.path, uid, 4)
+    log.path.chmod(mode)
+    for writer in ("kernel: [ 12.5]", "kernel:", "mallory:", "kernel[4121]:", "a+b:"):
+        log.append(f"2026-03-03T04:05:06.123456+00:00 n {writer} NVRM: Xid 79\n".encode())
+    log.read()
+    assert [line.trusted for line in log.lines] == [is_trusted, is_trusted, False, False, False]
