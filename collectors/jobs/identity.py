@@ -44,10 +44,13 @@ def spans_nodes(process: Process) -> bool:
 
 def _unscheduled(process: Process, node: str) -> str:
     get = process.variables.get
+    if ray_cluster := get("RAY_CLUSTER_NAME"):  # KubeRay sets it. Its pods' names do not show where it ends
+        return ray_cluster
     pod = process.pod.name if process.pod else get("HOSTNAME", "") if get("KUBERNETES_SERVICE_HOST") else ""
     is_the_node = pod.partition(".")[0] == node.partition(".")[0]  # as for a pod on the host's network
-    if job_of(pod) != pod and not is_the_node:
-        return job_of(pod)
+    job = job_of(pod, _subdomains(process))
+    if job != pod and not is_the_node:
+        return job
     if rank_of(process) is None:
         return ""
     if spans_nodes(process):
@@ -58,3 +61,9 @@ def _unscheduled(process: Process, node: str) -> str:
         if not _LOOPBACK.match(get("MASTER_ADDR", "")):
             return f"{get('MASTER_ADDR')}:{get('MASTER_PORT')}"
     return process.pod.name if process.pod else by_launcher(process, node).job
+
+
+def _subdomains(process: Process) -> list[str]:
+    """Its pod's own, and its master's: a pod on the host's network has none in its hosts file."""
+    master_labels = process.variables.get("MASTER_ADDR", "").split(".")
+    return [process.pod.subdomain if process.pod else "", *master_labels[1:2]]

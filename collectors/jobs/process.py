@@ -7,18 +7,18 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from collectors.jobs.pods import Pod, pod_of
+from collectors.jobs.pods import Pod, may_be_rays, pod_of
+from collectors.jobs.slurm_cgroups import slurm_job_of
 
 # An environment holds secrets, so nothing else is kept.
 VARIABLES = frozenset(
     b"""RANKWATCH_JOB SLURM_JOB_ID SLURM_CLUSTER_NAME SLURM_JOB_NAME SLURM_RESTART_COUNT SLURM_JOB_NUM_NODES
     SLURM_PROCID TORCHELASTIC_RUN_ID TORCHELASTIC_RESTART_COUNT RANK GROUP_RANK WORLD_SIZE LOCAL_WORLD_SIZE
     MASTER_ADDR MASTER_PORT OMPI_COMM_WORLD_RANK OMPI_COMM_WORLD_SIZE OMPI_COMM_WORLD_LOCAL_SIZE PMIX_NAMESPACE
-    KUBERNETES_SERVICE_HOST HOSTNAME NCCL_DEBUG_FILE NCCL_INSPECTOR_ENABLE NCCL_RAS_ADDR""".split()
+    KUBERNETES_SERVICE_HOST HOSTNAME RAY_CLUSTER_NAME
+    NCCL_DEBUG_FILE NCCL_INSPECTOR_ENABLE NCCL_RAS_ADDR""".split()
 )
 LONGEST_VALUE = 1024
-# Users name their own groups under user.slice, so one there proves nothing.
-_SLURM_CGROUP = re.compile(r"^\d+:[^:\n]*:(?!.*/user\.slice/).*?slurm.*?/job_(\d+)(?:/|$)", re.MULTILINE)
 _EXITING = 0x4  # PF_EXITING
 
 
@@ -43,22 +43,22 @@ class Process(NamedTuple):
         """Raises OSError if it is gone, or not ours to see."""
         folder = proc_root / str(pid)
         status = dict(line.split(":", 1) for line in _text(folder / "status").split("\n") if ":" in line)
-        pairs = (entry.partition(b"=") for entry in (folder / "environ").read_bytes().split(b"\0"))
+        variables = _variables(folder)
         stat, cgroups = _stat(folder), _text(folder / "cgroup")
-        in_slurm = _SLURM_CGROUP.search(cgroups)
+        pod = pod_of(cgroups, proc_root)
+        if pod and may_be_rays(pod.name) and "RAY_CLUSTER_NAME" not in variables:
+            # A Ray worker sets its title, which can overwrite its environment. Its parent, the raylet, keeps its own.
+            with contextlib.suppress(OSError, KeyError):
+                variables["RAY_CLUSTER_NAME"] = _variables(proc_root / stat[1])["RAY_CLUSTER_NAME"]
         return cls(
             folder,
             pid,
             int(stat[1]),
             int(stat[19]),
             User(int(status["Uid"].split()[0]), int(status["Gid"].split()[0]), (*map(int, status["Groups"].split()),)),
-            {
-                name.decode(): value[:LONGEST_VALUE].decode(errors="replace")
-                for name, _, value in pairs
-                if name in VARIABLES
-            },
-            in_slurm[1] if in_slurm else "",
-            pod_of(cgroups, proc_root),
+            variables,
+            slurm_job_of(cgroups, proc_root),
+            pod,
         )
 
     @property
@@ -88,6 +88,13 @@ class Process(NamedTuple):
                 with contextlib.suppress(OSError):
                     found[int(link.name)] = str(link.readlink())
         return found
+
+
+def _variables(folder: Path) -> dict[str, str]:
+    pairs = (entry.partition(b"=") for entry in (folder / "environ").read_bytes().split(b"\0"))
+    return {
+        name.decode(): value[:LONGEST_VALUE].decode(errors="replace") for name, _, value in pairs if name in VARIABLES
+    }
 
 
 def _stat(folder: Path) -> list[str]:

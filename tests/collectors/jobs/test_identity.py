@@ -104,3 +104,22 @@ def test_who_takes_a_job_s_name_first_loses_it_to_slurm_s_own_process(spawn, pro
     proc(real, "0::/system.slice/slurmstepd.scope/job_4242/step_0\n")
     [job] = see(Runs("node-017", tmp_path), squatter, real)
     assert (job["user"], job["gpus"], job["ranks"]) == ("root", [{"uuid": "GPU-1", "rank": 0}], [])
+
+
+@pytest.mark.parametrize(("step", "title"), [("0", "[77.0]"), ("batch", "[77.batch stepmgr]")])
+def test_slurm_26_05_names_the_cgroup_by_sluid_and_its_slurmstepd_tells_the_job(spawn, proc, write, step, title):
+    scope = "0::/system.slice/slurmstepd.scope"
+    for pid, cgroup, cmdline in [
+        (1, f"{scope}/sEKNKTV3WPV500/step_0/slurm", "slurmstepd: [76.0]"),  # another job's
+        (2, f"{scope}/s8G5M22WGXB100/step_0/user/task_0", "slurmstepd: [78.0]"),  # a task that poses as one
+        (3, f"{scope}/s8G5M22WGXB100/step_{step}/slurm", f"slurmstepd: {title}\0\0"),
+    ]:
+        write(f"{pid}/cgroup", f"{cgroup}\n")
+        write(f"{pid}/cmdline", cmdline)
+    process = proc(spawn(slurm()), f"{scope}/s8G5M22WGXB100/step_0/user/task_0\n")
+    assert (process.slurm_job, identify(process, "node-017").job) == ("77", "77")
+
+
+def test_a_sluid_with_no_slurmstepd_leaves_the_job_to_the_environment(spawn, proc):
+    process = proc(spawn(slurm()), "0::/system.slice/slurmstepd.scope/s8G5M22WGXB100/step_0/user/task_0\n")
+    assert (process.slurm_job, identify(process, "node-017").job) == ("", "4242")

@@ -1,5 +1,7 @@
 """Real processes, in a procfs that shows them in containers, beside the files that a kubelet makes."""
 
+import os
+
 import pytest
 
 from collectors.jobs.claims import Claims
@@ -54,3 +56,44 @@ def test_its_containers_log_is_the_jobs_output(in_a_pod, tmp_path, sink):
     assert [(line.job, line.text, line.trusted) for line in sink.lines] == [
         ("finetune", "[rank3]: RuntimeError: CUDA error: launch failure", False)
     ]
+
+
+def job_of(process, proc_root):
+    identity = identify(Process.read(proc_root, process.pid), "node-017")
+    return identity and identity.job
+
+
+@pytest.mark.parametrize(
+    ("name", "subdomain", "job"),
+    [
+        ("llama-3-gpus-0-1-x7k2p", "llama-3", "llama-3"),
+        ("llama-3-gpus-12-0-x7k2p", "llama-3", "llama-3"),
+        ("llama-3-param-server-0-0-x7k2p", "llama-3", "llama-3"),
+        ("llama-3-workers-12-0-x7k2p", "a-name-of-its-own", "llama-3"),
+        ("sweep-42-1-x7k2p", "sweep", "sweep-42"),  # an indexed Job
+        ("llama-3-large", "llama", "llama-3-large"),  # no replica at all
+    ],
+)
+def test_all_pods_of_a_jobset_are_one_job(in_a_pod, write, tmp_path, name, subdomain, job):
+    host = name.removesuffix("-x7k2p")
+    hosts = f"127.0.0.1\tlocalhost\n10.0.0.7\t{host}.{subdomain}.ml.svc.cluster.local\t{host}\n"
+    write(f"1/root/var/lib/kubelet/pods/{UID}/etc-hosts", hosts)
+    assert job_of(in_a_pod(name)[0], tmp_path) == job
+
+
+def test_on_the_host_s_network_the_master_s_address_names_the_jobset(in_a_pod, tmp_path):
+    process, _ = in_a_pod("llama-3-gpus-12-0-x7k2p", MASTER_ADDR="llama-3-gpus-0-0.llama-3")
+    assert job_of(process, tmp_path) == "llama-3"
+
+
+@pytest.mark.parametrize("name", ["tune-9bz4q-head-x7k2p", "tune-9bz4q-head", "tune-9bz4q-gpu-group-worker-x7k2p"])
+def test_all_pods_of_a_ray_cluster_are_one_job(in_a_pod, tmp_path, name):
+    assert job_of(in_a_pod(name, RAY_CLUSTER_NAME="tune-9bz4q")[0], tmp_path) == "tune-9bz4q"
+
+
+def test_a_ray_worker_that_overwrote_its_environment_is_named_by_its_raylet(in_a_pod, write, tmp_path):
+    process, _ = in_a_pod("tune-9bz4q-gpu-group-worker-x7k2p")
+    (tmp_path / f"{process.pid}/environ").unlink()
+    write(f"{process.pid}/environ", "\0" * 64)
+    write(f"{os.getpid()}/environ", "RAY_CLUSTER_NAME=tune-9bz4q\0")
+    assert job_of(process, tmp_path) == "tune-9bz4q"
