@@ -36,6 +36,8 @@ class Cause(StrEnum):
     PLANNED_TIME_LIMIT = "planned.time_limit"
     PLANNED_CANCELLED = "planned.cancelled"
     PLANNED_MAINTENANCE = "planned.maintenance"
+    MONITORING_AGENT = "monitoring.agent"
+    MONITORING_CONTACT = "monitoring.contact"
     UNKNOWN_HANG = "unknown.hang"
     UNKNOWN_CRASH = "unknown.crash"
     UNKNOWN_SLOW = "unknown.slow"
@@ -95,6 +97,8 @@ _CAUSE_LABELS = {
     Cause.PLANNED_TIME_LIMIT: "Time limit",
     Cause.PLANNED_CANCELLED: "Cancelled",
     Cause.PLANNED_MAINTENANCE: "Planned maintenance",
+    Cause.MONITORING_AGENT: "Agent down",
+    Cause.MONITORING_CONTACT: "No contact with many nodes",
     Cause.UNKNOWN_HANG: "Unexplained hang",
     Cause.UNKNOWN_CRASH: "Unexplained crash",
     Cause.UNKNOWN_SLOW: "Unexplained slowdown",

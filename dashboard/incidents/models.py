@@ -240,3 +240,29 @@ class Vigil(models.Model):
 
     def __str__(self) -> str:
         return f"listening since {self.since}"
+
+
+class SilentGroup(models.Model):
+    """Nodes that fell silent together: those last heard between `since` and `until`. It lasts while any is silent."""
+
+    since = models.DateTimeField()
+    until = models.DateTimeField()
+    size = models.PositiveIntegerField(default=0)
+    still_silent = models.PositiveIntegerField(default=0)
+    changed_at = models.DateTimeField(help_text="When a node last joined or returned")
+    is_dissolved = models.BooleanField(default=False, help_text="Most are back, so each of the rest is judged alone")
+    incident = models.OneToOneField(Incident, models.SET_NULL, null=True, related_name="+")
+
+    def __str__(self) -> str:
+        return f"{self.size} nodes silent since {self.since}"
+
+
+class AgentOutage(models.Model):
+    """A node that is known to run while its agent is silent. It lasts until the agent is back or the node is lost."""
+
+    node = models.OneToOneField(Node, models.CASCADE, primary_key=True, related_name="agent_outage")
+    heard_at = models.DateTimeField(help_text="Of the agent's last batch")
+    incident = models.OneToOneField(Incident, models.CASCADE, related_name="+")
+
+    def __str__(self) -> str:
+        return f"agent outage of node {self.node_id}"

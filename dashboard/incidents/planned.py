@@ -75,6 +75,8 @@ def nodes_of(incident: Incident, verdict: Verdict) -> QuerySet[Node]:
     """Those that it blames, or else those on which it was seen, or else those of its jobs."""
     if (blamed := Node.objects.filter(name__in=verdict.culprit.nodes)).exists():
         return blamed
+    if verdict.cause is Cause.MONITORING_AGENT:
+        return Node.objects.filter(agent_outage__incident=incident)
     if incident.faults.exists():
         return Node.objects.filter(faults__incident=incident).distinct()
     jobs = [

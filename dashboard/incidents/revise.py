@@ -42,6 +42,9 @@ def revise(incident: Incident, now: datetime, by_hand: bool = False) -> None:
     failures = list(incident.failures.select_related("job").order_by("started_at", "pk"))
     slowdowns = list(incident.slowdowns.select_related("attempt__job").order_by("-last_at"))
     shares: list[Share] = [*faults, *failures, *slowdowns]
+    if not shares:
+        _revise_without_shares(incident, now)
+        return
     incident.started_at = min(share.started_at for share in shares)
     incident.last_evidence_at = max(share.last_at for share in shares)
     incident.backfilled = all(share.historic for share in shares)
@@ -77,6 +80,15 @@ def revise(incident: Incident, now: datetime, by_hand: bool = False) -> None:
         marked = [fault.node for fault in faults if fault.cause != Cause.DEPENDENCY_STORAGE] if shared else None
         incident.nodes.set(Node.objects.filter(name__in=verdict.culprit.nodes) if marked is None else marked)
         incident.gpus.set(Gpu.objects.filter(_named(verdict)))
+    follow_up(incident, now)
+
+
+def _revise_without_shares(incident: Incident, now: datetime) -> None:
+    """An incident about the monitoring has no evidence to weigh again, but a correction or a silence still applies."""
+    verdict = set_verdict(incident, incident.rules_verdict)
+    incident.save()
+    incident.nodes.set(Node.objects.filter(name__in=verdict.culprit.nodes))
+    incident.gpus.set(Gpu.objects.filter(_named(verdict)))
     follow_up(incident, now)
 
 

@@ -1,4 +1,4 @@
-"""Notices nodes that have stopped reporting."""
+"""Notices nodes that have stopped reporting, and decides whether each is lost or only its agent is down."""
 
 from datetime import datetime, timedelta
 
@@ -6,40 +6,89 @@ from django.conf import settings
 from django.db import transaction
 
 from dashboard.fleet.models import PROMETHEUS, Node, NodeState
-from dashboard.incidents.models import TriageRequest, Vigil
+from dashboard.incidents import monitoring
+from dashboard.incidents.models import AgentOutage, TriageRequest, Vigil
+from dashboard.incidents.signs_of_life import Life, SignsOfLife
+from dashboard.incidents.silent_groups import hold_back_groups
+from dashboard.incidents.turn import take_turn
 
 _LONGEST_BLINK = timedelta(seconds=30)
-_TOO_MANY_TO_LOSE = 16  # when at least this many fall silent and none is heard, it is we who are deaf
+# An exporter that falls silent says nothing of its node.
+_EXPECTED = NodeState.objects.filter(stopped=False, silent=False, read_at__isnull=False).exclude(
+    node__sources__has_key=PROMETHEUS
+)
 
 
 def notice_silent_nodes(now: datetime) -> list[int]:
-    expected = NodeState.objects.filter(stopped=False, silent=False, read_at__isnull=False)
-    deaf = (
-        not expected.filter(heard_at__gt=now - settings.SILENT_AFTER / 2).exists()
-        and expected.count() >= _TOO_MANY_TO_LOSE
-    )
-    vigil, _ = Vigil.objects.get_or_create(pk=1, defaults={"since": now, "checked_at": now})
-    if deaf or now - vigil.checked_at > min(_LONGEST_BLINK, settings.SILENT_AFTER / 2):
-        vigil.since = now
-    vigil.checked_at = now
-    vigil.save()
-    if now - vigil.since < settings.SILENT_AFTER:
-        return []
-
-    silent = []
-    # An exporter that falls silent says nothing of its node.
-    overdue = expected.filter(heard_at__lt=now - settings.SILENT_AFTER).exclude(node__sources__has_key=PROMETHEUS)
-    for state in overdue.select_related("node"):
-        with transaction.atomic():
-            if expected.filter(pk=state.pk, heard_at=state.heard_at).update(silent=True):
-                _say(state.node, "Nothing heard from the node since this time", state.heard_at, now)
-                TriageRequest.objects.create(node=state.node, due_at=now)
-                silent.append(state.node_id)
-    return silent
+    """Return the nodes that have just been found lost."""
+    has_listened = _keep_vigil(now)
+    signs = SignsOfLife(now)
+    lost = _review_agent_outages(signs, now)
+    alone = hold_back_groups(_EXPECTED.filter(node__agent_outage=None), signs, has_listened, now)
+    if not has_listened:
+        return lost
+    overdue = _EXPECTED.filter(pk__in=alone, heard_at__lt=now - settings.SILENT_AFTER)
+    for state in overdue.select_related("node") if alone else ():
+        life, proof = signs.weigh(state.node, state.heard_at)
+        if life is Life.PROVEN:
+            _report_agent_down(state, proof, now)
+        elif life is Life.UNPROVEN and _mark_lost(state, state.heard_at, now):
+            lost.append(state.node_id)
+    return lost
 
 
 def heard_again(node: Node, now: datetime) -> None:
     _say(node, "Heard from the node again", now, now)
+
+
+def _keep_vigil(now: datetime) -> bool:
+    """Return whether the server has run without a break for long enough to have heard every node."""
+    vigil, _ = Vigil.objects.get_or_create(pk=1, defaults={"since": now, "checked_at": now})
+    if now - vigil.checked_at > min(_LONGEST_BLINK, settings.SILENT_AFTER / 2):
+        vigil.since = now
+    vigil.checked_at = now
+    vigil.save()
+    return bool(now - vigil.since >= settings.SILENT_AFTER)
+
+
+@transaction.atomic
+def _report_agent_down(state: NodeState, proof: str, now: datetime) -> None:
+    take_turn()
+    if not AgentOutage.objects.filter(node=state.node).exists():
+        incident = monitoring.open_incident(monitoring.agent_down(state.node.name, proof), state.heard_at, now)
+        AgentOutage.objects.create(node=state.node, heard_at=state.heard_at, incident=incident)
+        monitoring.announce(incident, now)
+
+
+def _review_agent_outages(signs: SignsOfLife, now: datetime) -> list[int]:
+    """End those whose agent is back or whose node has died after all. Return the latter."""
+    lost = []
+    for outage in AgentOutage.objects.select_related("node__state", "incident"):
+        state = outage.node.state
+        if state.stopped:
+            _end_agent_outage(outage, "The agent was stopped, or its node retired.", now)
+        elif state.heard_at > outage.heard_at:
+            _end_agent_outage(outage, "The agent reports again.", now)
+        elif signs.scheduler_has_lost(outage.node, outage.heard_at) and _mark_lost(state, now, now):
+            _end_agent_outage(outage, "The scheduler has lost the node too, which is an incident of its own.", now)
+            lost.append(state.node_id)
+    return lost
+
+
+@transaction.atomic
+def _end_agent_outage(outage: AgentOutage, why: str, now: datetime) -> None:
+    monitoring.close_incident(outage.incident, why, now)
+    AgentOutage.objects.filter(pk=outage.pk).delete()
+
+
+@transaction.atomic
+def _mark_lost(state: NodeState, since: datetime, now: datetime) -> bool:
+    """False if a batch has come meanwhile."""
+    if not NodeState.objects.filter(pk=state.pk, heard_at=state.heard_at, silent=False).update(silent=True):
+        return False
+    _say(state.node, "Nothing heard from the node since this time", since, now)
+    TriageRequest.objects.create(node=state.node, due_at=now)
+    return True
 
 
 def _say(node: Node, text: str, time: datetime, now: datetime) -> None:

@@ -67,9 +67,10 @@ class FaultRecord:
         return rates(len(faults), repairs, (one for own in self.outages.values() for one in own), self.nodes, span)
 
 
-def on_record() -> QuerySet[Incident]:
-    """An upload may be from any cluster."""
-    return Incident.objects.filter(uploaded=False).exclude(status=Status.MERGED).exclude(cause=Cause.NONE)
+def on_record(with_monitoring: bool = False) -> QuerySet[Incident]:
+    """The cluster's own incidents. An upload may be from any cluster, and a gap in monitoring is no fault of it."""
+    incidents = Incident.objects.filter(uploaded=False).exclude(status=Status.MERGED).exclude(cause=Cause.NONE)
+    return incidents if with_monitoring else incidents.exclude(cause__startswith="monitoring.")
 
 
 def span_between(start: datetime, end: datetime | None) -> Span:

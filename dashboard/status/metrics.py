@@ -70,9 +70,10 @@ def _health() -> Iterator[GaugeMetricFamily]:
 
 
 def _incidents(now: datetime) -> Iterator[GaugeMetricFamily]:
-    standing = on_record().filter(backfilled=False, pk__in=Incident.objects.unresolved())
+    incidents = on_record(with_monitoring=True)
+    standing = incidents.filter(backfilled=False, pk__in=Incident.objects.unresolved())
     severities = Counter(standing.values_list("severity", flat=True))
-    causes = Counter(on_record().filter(started_at__gt=now - timedelta(days=1)).values_list("cause", flat=True))
+    causes = Counter(incidents.filter(started_at__gt=now - timedelta(days=1)).values_list("cause", flat=True))
     named = standing.values_list("pk", "status", "kind", "severity", "cause", "action", "verdict_json__culprit")
     yield _gauge(
         "open_incidents", "Incidents that are not resolved", "severity", ((one, severities[one]) for one in Severity)

@@ -284,7 +284,7 @@ def test_a_fleet_that_falls_silent_at_once_loses_no_node(node, get):
         other = FakeNode(node.client, f"n{n}")
         other.send(readings=other.readings())
     watch(300)
-    assert get("incidents") == []
+    assert brief(get("incidents")) == [("monitoring.contact", "open")]
     assert {one["health"] for one in get("nodes")} == {"unknown"}
 
 
