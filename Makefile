@@ -63,3 +63,7 @@ $(BIN)/pip:
 # For the tests of cordons and of the Helm chart.
 .venv/kubernetes: | $(BIN)/pip
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge kubernetes-server kubernetes-helm etcd
+
+# For the tests of the single-file agent on RHEL 9's Python.
+.venv/python39: | $(BIN)/pip
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge python=3.9
