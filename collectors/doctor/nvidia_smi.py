@@ -12,6 +12,7 @@ from typing import NamedTuple
 from collectors.clock import uptime
 from collectors.doctor.findings import Finding, Result
 from collectors.doctor.sources import GPU_FAULT_FIX, TrialRun, gpu_name
+from collectors.gpus import host_driver
 from collectors.source import Gpu
 
 NAME = "nvidia-smi"
@@ -70,7 +71,7 @@ def check(trial: TrialRun, deadline: float) -> list[Finding]:
     if not runner or runner.name == "amdsmi":
         return [Finding(NAME, Result.SKIPPED, "The agent reads no NVIDIA GPU")]
     runner.answered.wait(max(0, deadline - uptime()))
-    if not shutil.which(NAME):
+    if not _find_program():
         if not trial.recording.gpus:
             return [Finding(NAME, Result.SKIPPED, "Not installed")]
         return [Finding(NAME, Result.WARNING, "Not installed, so no reading was compared", f"Put {NAME} on the PATH.")]
@@ -114,15 +115,25 @@ def _add_samples(samples: dict[str, Samples], fields: list[str], deadline: float
                 samples[uuid][name].append(cell)
 
 
+def _find_program() -> str | None:
+    if library := host_driver.nvml_library():
+        program = host_driver.program_beside(library, NAME)
+        return str(program) if program else None
+    return shutil.which(NAME)
+
+
 def _run(*arguments: str, deadline: float) -> str:
+    environment = os.environ | {"LC_ALL": "C"}
+    if library := host_driver.nvml_library():
+        environment["LD_PRELOAD"] = str(library)
     done = subprocess.run(
-        [NAME, *arguments],
+        [_find_program() or NAME, *arguments],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,  # it prints most errors on its standard output
         encoding="utf-8",
         errors="replace",
-        env=os.environ | {"LC_ALL": "C"},
+        env=environment,
         timeout=max(0, deadline - uptime()),
     )
     if done.returncode:

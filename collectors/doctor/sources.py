@@ -32,7 +32,8 @@ _IPMI_FIX = "Install ipmitool, and run the agent as root."
 FIXES = {
     "nvml": (
         "Check that `nvidia-smi` works for the agent's user. If it hangs or reports a version mismatch, reload the"
-        " driver or reboot. If it is only slow, start nvidia-persistenced."
+        " driver or reboot. If it is only slow, start nvidia-persistenced. In a pod, check the chart's"
+        " nvidiaLibraryDirs."
     ),
     "amdsmi": "Check that `amd-smi list` works for the agent's user, and that $ROCM_PATH points at ROCm.",
     "dcgm": "Check that dcgm-exporter runs, and that --dcgm-url is its /metrics.",

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import pynvml as nvml
 
-from collectors.gpus import child
+from collectors.gpus import child, host_driver
 from collectors.gpus import nvml_readings as readings
 from collectors.gpus.device import Device, Report, Signals, Unanswered
 from collectors.signals import GpuState
@@ -92,6 +92,11 @@ def _address_of(handle: Any) -> int | None:
 
 def main() -> NoReturn:
     child.settle_in()
+    if library := host_driver.nvml_library():
+        try:
+            nvml.nvmlLib = ctypes.CDLL(str(library))
+        except OSError as error:
+            child.give_up(str(error))
     try:
         child.report_for_ever(Node().devices)
     except nvml.NVMLError as error:

@@ -3,8 +3,10 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.e2e.acting.kubernetes import api_server, kubernetes_program
 from tests.rigs import ROOT, eventually
@@ -39,6 +41,7 @@ def test_the_api_server_takes_its_pods_and_the_agent_its_flags(tmp_path):
         assert "Set `server`" in install("nameless", LEAST[1:]).stderr
         for name, values in {"least": LEAST, "most": MOST}.items():
             assert (done := install(name, values)).returncode == 0, done.stderr
+            assert 'doctor "--server=https://rankwatch.example.org" "--node=$NODE_NAME"' in done.stdout
             daemon_set = kubernetes.get(f"/apis/apps/v1/namespaces/default/daemonsets/{name}").json()
             spec = daemon_set["spec"]["template"]["spec"]
             pod = kubernetes.post("/api/v1/namespaces/default/pods", json={"metadata": {"name": name}, "spec": spec})
@@ -46,3 +49,19 @@ def test_the_api_server_takes_its_pods_and_the_agent_its_flags(tmp_path):
             settings = settings_of(*spec["containers"])
             assert ("dcgm_url='http://127.0.0.1:9400/metrics'" in settings) == (values is MOST)
             assert ("source_switches={'bmc': False, 'ras': True}" in settings) == (values is MOST)
+
+
+@pytest.mark.parametrize("values", [LEAST, MOST], ids=["least", "most"])
+def test_the_pod_needs_no_working_gpu_and_holds_no_mount_of_the_driver(values):
+    command = [kubernetes_program("helm"), "template", ROOT / "deploy/helm/rankwatch-agent"]
+    rendered = subprocess.check_output([*command, *(f"--set={value}" for value in values)])
+    spec = yaml.safe_load(rendered)["spec"]["template"]["spec"]
+    [container] = spec["containers"]
+    env = {variable["name"]: variable.get("value") for variable in container["env"]}
+
+    assert env.get("NVIDIA_VISIBLE_DEVICES") == "void"
+    assert "nvidia" not in str(container["resources"])
+    assert "/run/nvidia/driver/usr/lib64" in env["RANKWATCH_NVML_DIRS"].split(":")
+    driver = Path("/run/nvidia/driver")
+    mounted = [Path(volume["hostPath"]["path"]) for volume in spec["volumes"] if "hostPath" in volume]
+    assert [path for path in mounted if driver.is_relative_to(path) or path.is_relative_to(driver)] == []

@@ -14,7 +14,7 @@ spec:
     metadata:
       labels: *labels
     spec:
-      hostPID: true  # to see the jobs' processes, and through /proc/1/root their containers' logs
+      hostPID: true  # to see the jobs' processes, and through /proc/1/root their containers' logs and the driver
       automountServiceAccountToken: false
       {{- range $key := list "runtimeClassName" "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" }}
       {{- with index $.Values $key }}
@@ -26,38 +26,18 @@ spec:
           image: {{ required "Set `image` to the one that you built from deploy/Dockerfile" .Values.image | quote }}
           command: [python, -m, collectors, agent]
           args:
-            - {{ required "Set `server` to rankwatch's address" .Values.server | printf "--server=%s" | quote }}
-            - --node=$(NODE_NAME)
-            - --token-file=/etc/rankwatch/token/token
-            - --sys-root=/host/sys
-            - --fabric-manager-log=/proc/1/root/var/log/fabricmanager.log
-            - --pstore-archive=/proc/1/root/var/lib/systemd/pstore
-            {{- if .Values.caSecret }}
-            - --ca-file=/etc/rankwatch/ca/ca.crt
-            {{- end }}
-            {{- with .Values.dcgmUrl }}
-            - {{ printf "--dcgm-url=%s" . | quote }}
-            {{- end }}
-            {{- range $key, $value := .Values.labels }}
-            - {{ printf "--label=%s=%v" $key $value | quote }}
-            {{- end }}
-            {{- range $name, $on := .Values.sources }}
-            {{- if not (kindIs "bool" $on) }}{{ fail (printf "Set `sources.%s` to true or false" $name) }}{{ end }}
-            - {{ printf "--%ssource.%s" (ternary "" "no-" $on) $name | quote }}
-            {{- end }}
-            {{- range .Values.extraArgs }}
-            - {{ quote . }}
-            {{- end }}
+            {{- include "rankwatch.flags" . | nindent 12 }}
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: NODE_IP
               valueFrom: {fieldRef: {fieldPath: status.hostIP}}
-            {{- if not .Values.dcgmUrl }}
-            # It asks for no GPU, so it takes none from the jobs.
-            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
-            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
-            {{- end }}
+            # Keeps the NVIDIA runtime out, even as the default one: it fails the container if any GPU is dead.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+            # NVML comes from the node, through no mount that could outlive a driver container.
+            - {name: RANKWATCH_HOST_ROOT, value: /proc/1/root}
+            - name: RANKWATCH_NVML_DIRS
+              value: {{ join ":" .Values.nvidiaLibraryDirs | quote }}
           securityContext:
             privileged: true  # for /dev/kmsg and the GPUs
             runAsUser: 0
