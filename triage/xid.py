@@ -48,8 +48,14 @@ def read_xid(text: str) -> Observation | None:
         seen = Observation(meaning=_xid(int(match["code"])), text=text, pci=slot(match["pci"]), pid=pid, facts=facts)
         return _by_its_words(seen, words)
     if match := _BARE.match(text):
-        return _by_its_words(Observation(meaning=_xid(int(match["code"])), text=text), "")
+        seen = Observation(meaning=_xid(int(match["code"])), text=text)
+        return _of_unknown_severity(seen) if is_a_bare_nvlink_code(text) else _by_its_words(seen, "")
     return None
+
+
+def is_a_bare_nvlink_code(text: str) -> bool:
+    match = _BARE.match(text)
+    return match is not None and int(match["code"]) in NVLINK5_CODES
 
 
 def without_process_name(text: str) -> str:
@@ -106,6 +112,19 @@ def _by_its_words(seen: Observation, words: str) -> Observation:
     if (code == 92 and "SM SBE" in words) or (code == 160 and "LTS" in words):
         return seen.meaning_instead(cause=Cause.GPU_SRAM)
     return seen
+
+
+def _of_unknown_severity(seen: Observation) -> Observation:
+    """These codes are often not fatal, so the code alone calls for no repair. A recovery action seen with it does."""
+    if not seen.is_cause:
+        return seen
+    return seen.meaning_instead(
+        action=Action.INVESTIGATE,
+        confidence=Confidence.MEDIUM,
+        precedence=Precedence.ECHO,
+        stops_job=False,
+        advice="Only the code is known. Reset the GPU if its line in the node's kernel log says Fatal.",
+    )
 
 
 def _teardown(seen: Observation, words: str) -> Observation:

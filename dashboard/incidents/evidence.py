@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import msgspec
 from django.db.models import Q, QuerySet
@@ -11,6 +11,7 @@ from dashboard.clock import seconds
 from dashboard.events.models import Event
 from dashboard.fleet.models import Node
 from dashboard.fleet.slots import Slots
+from dashboard.incidents.bare_xids import awaits_the_kernels_line, defer_to_the_kernel
 from triage.correlate import BURST_S, excuse_unused_links
 from triage.fault import REPORTING_LAG_S
 from triage.lines import recognise
@@ -62,10 +63,12 @@ def untriaged(node_id: int) -> QuerySet[Event]:
 class Evidence:
     """A node's untriaged events, but for its jobs' lines, with the earlier ones that they may give a meaning to."""
 
-    def __init__(self, node: Node, slots: Slots, site: SiteRules, most: int) -> None:
+    def __init__(self, node: Node, slots: Slots, site: SiteRules, most: int, now: datetime) -> None:
         self._node, self._slots, self._site = node, slots, site
         self._all = node.events.select_related("gpu")
-        self._new = list(untriaged(node.pk).select_related("gpu")[:most])
+        events = list(untriaged(node.pk).select_related("gpu")[:most])
+        self._new = [event for event in events if not awaits_the_kernels_line(event, node, now)]
+        self.has_waiting_events = len(self._new) < len(events)
         self.is_cut_short = len(self._new) == most
         read = self._read(self._new)
         read += self._read(self._loose_around([event for event, seen in read if seen.is_cause]))
@@ -82,7 +85,8 @@ class Evidence:
 
     def _read(self, events: Iterable[Event]) -> list[tuple[Event, Observation]]:
         read = ((event, observation_of(event, self._node, self._site)) for event in events)
-        return [(event, self._slots.locate(seen)) for event, seen in read if seen]
+        located = ((event, self._slots.locate(seen)) for event, seen in read if seen)
+        return [(event, defer_to_the_kernel(seen, event, self._node)) for event, seen in located]
 
     def _loose_around(self, causes: list[Event]) -> QuerySet[Event]:
         """Consequences and recoveries that arrived before their cause did."""

@@ -37,14 +37,15 @@ def triage_node(node_id: int, now: datetime, most_events: int = EVENTS_A_PASS) -
             return Sequel()
         undecided = stretch is not None and record_findings(node, stretch, site, now)
         slots = Slots(node)
-        evidence = Evidence(node, slots, site, most_events)
+        evidence = Evidence(node, slots, site, most_events, now)
         homes = update_faults(node, slots, escalated(node, evidence.observations, site), now)
         evidence.file([home.incident_id if home else None for home in homes])
         news = _failures_near({home for home in homes if home})
         JobTriageRequest.objects.bulk_create(JobTriageRequest(job_id=job, about=time, due_at=now) for job, time in news)
 
         more = evidence.is_cut_short or (stretch is not None and stretch.is_cut_short)
-        if more or (undecided and node.state.is_heard(now)) or node.faults.filter(ended_at=None).exists():
+        is_waiting = evidence.has_waiting_events or (undecided and node.state.is_heard(now))
+        if more or is_waiting or node.faults.filter(ended_at=None).exists():
             read_at = node.state.read_at
             since = min(stretch.until, read_at) if stretch and read_at else read_at
             TriageRequest.objects.create(node=node, due_at=now if more else now + RECHECK, readings_from=since)

@@ -85,7 +85,7 @@ def test_it_tells_dram_from_sram(words, cause):
         "NVRM: Xid (PCI:0000:1b:00): 63, Row Remapper: New row marked for remapping, reset gpu to activate.",
         "NVRM: Xid (PCI:0000:1b:00): 92, High single-bit ECC error rate",
         "NVRM: Xid (PCI:0000:1b:00): 145, RLW_RXPIPE Nonfatal XC0 i0 Link 13 (0x0409a0c2 0x00000008)",
-        "Xid 145 reported by NVML",
+        "Xid 147 reported by NVML",
         "nvidia-nvswitch2: SXid (PCI:0000:c4:00.0): 22013, Non-fatal, Link 30 Minion Link DLREQ interrupt",
         "nvidia-nvswitch2: SXid (PCI:0000:c4:00.0): 29999, Non-fatal, Link 30 something new",
         "nvidia-nvswitch2: SXid (PCI:0000:c4:00.0): 20034, Severity 1 Engine instance 30 Sub-engine instance 00",

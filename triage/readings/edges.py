@@ -11,6 +11,7 @@ from triage.observation import Observation
 from triage.readings.conditions import Condition, Flags
 from triage.readings.series import Floats, Series, Window
 from triage.vocabulary import Role
+from triage.xid import RECOVERY_ACTIONS
 
 MAX_GAP_S = 120  # readings further apart say nothing of the time between them
 # How long a healthy GPU may look wrong, since a reset need leave no trace in the readings.
@@ -123,9 +124,11 @@ def _standing(edges: list[Observation], time: float) -> Observation | None:
 def _began(condition: Condition, window: Window, time: float) -> Observation:
     times, values = window.signals[condition.signal]
     ever_set = int(np.bitwise_or.reduce(values[times <= time].astype(np.int64)))
-    return window.observation(
-        condition.meaning, time, _describe(condition.meaning.title, condition, window, time), ever_set
-    )
+    meaning = condition.meaning
+    if condition.signal == "recovery_action":  # as in Xid 154, it sets the repair for the fault that it is seen with
+        wanted = int(window.at(condition.signal, time) or 0)
+        meaning = structs.replace(meaning, action=RECOVERY_ACTIONS.get(wanted, meaning.action))
+    return window.observation(meaning, time, _describe(meaning.title, condition, window, time), ever_set)
 
 
 def _ended(condition: Condition, window: Window, time: float) -> Observation:
