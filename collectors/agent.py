@@ -52,7 +52,7 @@ class Agent:
         self._outbox.statuses = self._statuses
         self._outbox.on_health_change = runs.on_news = claims.on_news = check.on_news = lambda: self._news.put("health")
         self._outbox.check_result = check.result
-        self._sender.hear_replies = [claims.hear, check.hear]
+        self._sender.hear_replies = [claims.hear, check.hear, runs.hear]
         self._sender.on_new_interval = lambda: self._news.put("interval")
 
     def stop(self) -> None:

@@ -29,7 +29,7 @@ class Followed:
         self.file = FollowedFile(output.path, position, BACKLOG_BYTES, output.open)
         self.is_ours = bool(position)  # this node reads it
         self._knows_its_past = output.is_fresh or bool(position and position["path"] == str(output.path))
-        self._selector, self._inspector = Selector(uptime()), Inspector()
+        self._selector = Selector(uptime())
         with self._as_its_reader():
             self.file.open()
 
@@ -43,8 +43,8 @@ class Followed:
             while len(chunks) < CHUNKS_A_POLL and (chunk := self.file.read()):
                 chunks.append(chunk)
         if (pid := self.output.inspects) is not None:
-            share = self._inspector.share_outside_collectives(raw for chunk in chunks for _, raw in chunk.lines)
-            self.run.inspected |= {} if share is None else {pid: share}
+            inspector = self.run.inspectors.setdefault(pid, Inspector())
+            inspector.read(raw for chunk in chunks for _, raw in chunk.lines)
             return []
         return self._logs(self._selector.select([line for chunk in chunks for line in self._lines(chunk)], uptime()))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import pwd
 import threading
@@ -15,10 +16,12 @@ from typing import Any
 
 from collectors import batch, clock
 from collectors.jobs.identity import Identity, by_launcher, identify, rank_of
+from collectors.jobs.inspector import Inspector
 from collectors.jobs.process import Process
 from collectors.jobs.rank import Rank
 
 LINGER_S = 45  # a launcher's last words come up to 30 s after its ranks' own
+HANG_NOTICE_S = 15  # how long the server's word that a run hangs stands
 MOST_RUNS, MOST_RANKS_A_RUN = 256, 256
 SNAPSHOT_BYTES_A_BATCH = batch.MAX_BYTES // 4
 
@@ -32,10 +35,21 @@ class Run:
     processes: dict[int, Process] = field(default_factory=dict)
     ranks: dict[int, Rank] = field(default_factory=dict)  # by pid, those with a probe
     gpus: dict[str, int] = field(default_factory=dict)  # the pid on each
-    inspected: dict[int, float] = field(default_factory=dict)  # by pid, its share of time outside collectives
+    inspectors: dict[int, Inspector] = field(default_factory=dict)  # by pid
+    stacks: dict[int, dict[str, Any]] = field(default_factory=dict)  # by pid, of ranks with no probe, until sent
     ended_at: float | None = None
     world: int | None = None
     _numbers: dict[int, int | None] = field(default_factory=dict)
+    _hang: tuple[float, float] | None = None  # when it began and when the server last said so, by uptime
+
+    @property
+    def hang_began(self) -> float | None:
+        """The uptime at which it stopped, while the server says that it hangs."""
+        hang = self._hang
+        return hang[0] if hang and not self.ended_at and clock.uptime() < hang[1] + HANG_NOTICE_S else None
+
+    def confirm_hang(self, for_s: float) -> None:
+        self._hang = clock.uptime() - for_s, clock.uptime()
 
     def add(self, process: Process, rank: int | None) -> None:
         """Raises PermissionError when it is full: every batch lists its ranks, and the server refuses a long list."""
@@ -128,6 +142,23 @@ class Runs:
                     del run.ranks[rank.process.pid]
         self.on_news()
 
+    def hear(self, reply: dict[str, Any]) -> None:
+        """Take the server's word on which runs hang, and for how long they have."""
+        hangs = reply.get("hangs")
+        for run in self.all() if isinstance(hangs, dict) else ():
+            if isinstance(for_s := reply["hangs"].get(run.id), (int, float)):
+                run.confirm_hang(for_s)
+
+    def add_stacks(self, run: Run, pid: int, stacks: dict[str, Any]) -> None:
+        """Keep stacks that were taken from outside for the next batch, which leaves at once if the run hangs."""
+        with self.lock:
+            if rank := run.ranks.get(pid):
+                rank.take_stacks(stacks, clock.uptime())
+            else:
+                run.stacks[pid] = stacks
+        if run.hang_began is not None:
+            self.on_news()
+
     def tend(self) -> None:
         """Notice what has ended, and forget it once the server has been told."""
         with self.lock:
@@ -147,17 +178,20 @@ class Runs:
         now, room, progress = clock.uptime(), SNAPSHOT_BYTES_A_BATCH, []
         with self.lock:
             for run in self._runs:
-                reports = {}
+                reports: dict[int, dict[str, Any]] = {}
                 for pid, rank in list(run.ranks.items()):
                     if (size := rank.snapshot_bytes) <= room:
                         room -= size
                         reports[pid] = rank.take_report(now)
                         if rank.end:
                             del run.ranks[pid]
-                while run.inspected:
-                    pid, share = run.inspected.popitem()
-                    if (number := run.rank_of(pid)) is not None:
-                        reports.setdefault(pid, {"rank": number}).update(signal="inspector", work=round(share, 4))
+                for pid, stacks in list(run.stacks.items()):
+                    if (size := len(json.dumps(stacks))) <= room:
+                        room -= size
+                        _add_to_report(reports, run, pid, run.stacks.pop(pid))
+                for pid, inspector in list(run.inspectors.items()):
+                    if timings := inspector.take_timings():
+                        _add_to_report(reports, run, pid, {"timings": timings})
                 progress += [{"run": run.id, "world": run.world, "ranks": list(reports.values())}] if reports else []
         return progress
 
@@ -212,6 +246,11 @@ class Runs:
     def _notice_end(self, run: Run) -> None:
         if not run.ended_at and not any(process.state for process in run.processes.values()):
             run.ended_at = round(time.time(), 2)
+
+
+def _add_to_report(reports: dict[int, dict[str, Any]], run: Run, pid: int, fields: dict[str, Any]) -> None:
+    if (number := run.rank_of(pid)) is not None:
+        reports.setdefault(pid, {"rank": number}).update(fields)
 
 
 _names: dict[int, str] = {}

@@ -30,13 +30,15 @@ SAMPLE_S = 0.05
 BUDGET = 0.0025  # of the time, for all that the thread does, since it holds the interpreter lock
 STALL_S = 5.0
 STEADY_MOVES = 10  # start-up is over once progress has been seen this often
-ENTRIES_KEPT, FRAMES_KEPT = 48, 40
+ENTRIES_KEPT, FRAMES_KEPT, THREADS_KEPT = 48, 40, 32
 MOST_UNSENT = 2**20
+DUMP_REQUEST = b"dump\n"  # the only thing that the agent ever says
 _FIELDS = (
     "process_group", "pg_id", "collective_seq_id", "seq_id", "p2p_seq_id", "is_p2p", "profiling_name",
     "time_created_ns", "state", "retired", "input_sizes", "input_dtypes",
 )  # fmt: skip
-_TIMING = ("TORCH_NCCL_ENABLE_TIMING", "TORCH_NCCL_DESYNC_DEBUG")
+_RELAXED_CAPTURE_MODE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
+_BLOCKING_CALL = re.compile(r"_?(?:send|recv|(?:monitored_)?barrier|broadcast|all_|reduce|gather|scatter)")
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
 _PIPELINE = re.compile(r"pipe|(?:^|_)pp(?:_|$)", re.IGNORECASE)
 
@@ -51,46 +53,63 @@ class Recorders:
         self._dumpers = {kind: getattr(native, name) for kind, name in names.items() if hasattr(native, name)}
         self.rank, self.world = self._c10d.get_rank(), self._c10d.get_world_size()
         self.uses_nccl = False
+        self.blind: str | None = None  # why the counters cannot show progress
 
     def counters(self) -> dict[str, tuple[int, int]]:
-        """The last collective that was enqueued, and the last that ended, in each group."""
+        """Return the number of the last operation that was enqueued, and of the last that ended, in each group.
+
+        Transfers and collectives are numbered apart, so only a change, or a difference between the two, means anything.
+        Reading them touches no CUDA event.
+        """
+        statuses = {kind: self._group_statuses(kind) for kind in self._dumpers}
         found = {
             f"{kind}:{group}": (int(status["last_enqueued_collective"]), int(status["last_completed_collective"]))
-            for kind in self._dumpers
-            for group, status in self._read(kind, entries=False).get("pg_status", {}).items()
+            for kind, groups in statuses.items()
+            for group, status in (groups or {}).items()
         }
-        self.uses_nccl = any(name.startswith("nccl") for name in found)
+        enqueued_on_nccl = [enqueued for name, (enqueued, _) in found.items() if name.startswith("nccl")]
+        self.uses_nccl = bool(enqueued_on_nccl)
+        if not statuses or None in statuses.values():
+            self.blind = "old_pytorch"
+        elif self.uses_nccl and max(enqueued_on_nccl) < 0:
+            self.blind = "blocking_wait"
+        else:
+            self.blind = None
         return found
 
     def stage(self) -> int:
         pipelines = [ranks for description, ranks in self._groups().values() if _PIPELINE.search(description)]
         return pipelines[0].index(self.rank) if pipelines else 0
 
-    def share_outside_collectives(self, since_ns: int) -> float | None:
-        """On the GPU, from the durations that NCCL's recorder keeps when its timing is on."""
-        entries = self._read("nccl").get("entries", [])
-        timed = [entry for entry in entries if entry.get("duration_ms") and entry["time_created_ns"] > since_ns]
-        span_ms = (timed[-1]["time_created_ns"] - timed[0]["time_created_ns"]) / 1e6 if timed else 0
-        return max(0.0, 1 - sum(entry["duration_ms"] for entry in timed[1:]) / span_ms) if span_ms > 0 else None
-
     def dump(self) -> dict[str, Any]:
-        """The entries around the first that is still open. A group's members are listed by only two of them."""
+        """Return the entries around the first open one. Call it only for a suspected hang, or as the rank ends.
+
+        On NCCL it queries each open CUDA event while it holds the interpreter lock.
+        """
+        if self.uses_nccl:
+            _spare_graph_captures()
         whole = self._read("nccl" if self.uses_nccl else "other")
-        entries = whole.get("entries", [])
-        ended = [entry.get("retired") or entry.get("state") == "completed" for entry in entries]
-        first_open = ended.index(False) if False in ended else len(entries)
-        start = max(0, min(first_open - ENTRIES_KEPT // 2, len(entries) - ENTRIES_KEPT))
-        last_of_group = {str(entry.get("process_group")): at for at, entry in enumerate(entries)}
-        kept = sorted({*range(start, min(start + ENTRIES_KEPT, len(entries))), *last_of_group.values()})
+        entries = _around_the_first_open(_with_true_states(whole.get("entries", [])))
+        with_transfers = {entry["process_group"][0] for entry in entries if entry.get("is_p2p")}
+        # Two members list each group. One that spans the job is listed only where a transfer's peer needs it.
+        listed = {
+            name: {"desc": description, "ranks": ranks}
+            for name, (description, ranks) in self._groups().items()
+            if self.rank in ranks[:2] and (len(ranks) < self.world or name in with_transfers)
+        }
         return {
             "pg_status": whole.get("pg_status", {}),
-            "pg_config": {
-                name: {"desc": description, "ranks": ranks}
-                for name, (description, ranks) in self._groups().items()
-                if self.rank in ranks[:2] and len(ranks) < self.world
-            },
-            "entries": [{field: entries[at][field] for field in _FIELDS if field in entries[at]} for at in kept],
+            "pg_config": listed,
+            "entries": [{field: entry[field] for field in _FIELDS if field in entry} for entry in entries],
         }
+
+    def _group_statuses(self, kind: str) -> dict[str, Any] | None:
+        """None on PyTorch up to 2.4, which keeps none."""
+        try:
+            statuses: dict[str, Any] | None = self._read(kind, entries=False).get("pg_status")
+        except TypeError:  # up to 2.3 the call takes no arguments
+            return None
+        return statuses
 
     def _read(self, kind: str, entries: bool = True) -> Any:
         return pickle.loads(self._dumpers[kind](entries, False, False))
@@ -103,6 +122,59 @@ class Recorders:
                 for group, ranks in list(world.pg_group_ranks.items())
             }
         return {}
+
+
+def _spare_graph_captures() -> None:
+    """Let this thread query CUDA events while another captures a graph. By default that would ruin the capture."""
+    with suppress(OSError, AttributeError):
+        driver = ctypes.PyDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE_MODE)))
+
+
+def _has_ended(entry: dict[str, Any]) -> bool:
+    return bool(entry.get("retired") or entry.get("state") == "completed")
+
+
+def _with_true_states(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Mark as ended the entries that NCCL's recorder leaves open for good.
+
+    The operations of a batch never end. They take the state of the entry that closes the batch, and replace it.
+    A transfer that was captured in a CUDA graph never ends either, but is over once a later one like it has ended.
+    """
+    settled: list[dict[str, Any]] = []
+    batch_floor = 0
+    for entry in entries:
+        start = len(settled)
+        if entry.get("profiling_name", "").endswith("coalesced"):
+            while start > batch_floor and _batch_of(settled[start - 1]) == _batch_of(entry):
+                start -= 1
+                settled[start].update(state=entry.get("state"), retired=entry.get("retired"))
+            if start == len(settled):
+                settled.append(entry)
+            batch_floor = len(settled)
+        else:
+            settled.append(entry)
+    ended_later = set()
+    for entry in reversed(settled):
+        transfer = str(entry.get("process_group")), entry.get("profiling_name")
+        if entry.get("is_p2p") and _has_ended(entry):
+            ended_later.add(transfer)
+        elif transfer in ended_later:
+            entry["retired"] = True
+    return settled
+
+
+def _batch_of(entry: dict[str, Any]) -> list[Any]:
+    return [entry.get(field) for field in ("process_group", "collective_seq_id", "p2p_seq_id")]
+
+
+def _around_the_first_open(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Also keep each group's last collective and last transfer, which show how far the rank has got."""
+    first_open = next((at for at, entry in enumerate(entries) if not _has_ended(entry)), len(entries))
+    start = max(0, min(first_open - ENTRIES_KEPT // 2, len(entries) - ENTRIES_KEPT))
+    last = {(str(entry.get("process_group")), entry.get("is_p2p")): at for at, entry in enumerate(entries)}
+    kept = {*range(start, min(start + ENTRIES_KEPT, len(entries))), *last.values()}
+    return [entries[at] for at in sorted(kept)]
 
 
 class Sigterm:
@@ -192,7 +264,7 @@ class Probe(threading.Thread):
         self._pace = Pace()
         self._stage = 0
         self._snapshot_after_s = STALL_S
-        self._timed_at_ns = self._timing_due = 0
+        self._has_open_entries: bool | None = None  # known from a dump, until the rank moves
 
     def run(self) -> None:
         with suppress(Exception):
@@ -253,8 +325,8 @@ class Probe(threading.Thread):
                 return self.say_goodbye()  # it has raised, and another thread keeps it from exiting
             before_s, spent_s = spent_s, time.thread_time()
             cost_s += (min(spent_s - before_s, BUDGET * REPORT_S) - cost_s) / 20  # a dump must not delay reports
-            # With NCCL the CPU only enqueues, so how often it finds a collective open says nothing.
-            pause_s = max(SAMPLE_S, cost_s / BUDGET) if self._socket and not self.recorders.uses_nccl else REPORT_S
+            measures_work = self._socket and not self.recorders.uses_nccl and not self.recorders.blind
+            pause_s = max(SAMPLE_S, cost_s / BUDGET) if measures_work else REPORT_S
             is_woken = waiter.poll(1000 * pause_s * self._random.uniform(0.5, 1.5))
             if is_woken and self._sigterm and self._sigterm.has_come():
                 return self.say_goodbye()
@@ -266,31 +338,39 @@ class Probe(threading.Thread):
             self._stage = self.recorders.stage()
         if counters != pace.counters:
             self._snapshot_after_s = max(STALL_S, pace.longest_pause_s)
+            self._has_open_entries = None
         pace.sample(counters, time.monotonic())
 
     def _report(self) -> None:
+        assert self.recorders
         outside = self._pace.take_share_outside()
         if self._socket is None and not self._connect():
             return
-        message = {**self._status(), **self._work(outside)}
-        if message["idle_s"] > self._snapshot_after_s:
-            self._snapshot_after_s = 3 * message["idle_s"]
-            message.update(self._snapshot(_main_stack()))
-        self._send(message)
+        idle_s = time.monotonic() - self._pace.moved_at
+        wants_dump = self._is_dump_requested() and idle_s > STALL_S  # else it has moved on since the request
+        snapshot = {}
+        if wants_dump or idle_s > self._snapshot_after_s:
+            self._snapshot_after_s = 3 * idle_s
+            snapshot = self._snapshot(_main_stack(), wants_dump)
+        # With NCCL the CPU only enqueues, so how often it finds a collective open says nothing.
+        work = {} if self.recorders.uses_nccl else {"signal": "host", "work": outside}
+        self._send({**self._status(), **work, **snapshot})
 
     def _report_end(self, how: str) -> None:
+        assert self.recorders
         if self._socket is None and not self._connect():
             return
         with suppress(Exception):
             self._sample()
         message = self._status()
+        with_dump = not self.recorders.uses_nccl or message["idle_s"] > STALL_S
         error = getattr(sys, "last_value", None) if how == "exited" else None
         if error is not None:
             frames = traceback.walk_tb(error.__traceback__)
-            message.update(self._snapshot(list(frames)[::-1]))
+            message.update(self._snapshot(list(frames)[::-1], with_dump))
             message["error"] = "".join(traceback.format_exception_only(type(error), error))[:2000]
         elif how == "terminated":
-            message.update(self._snapshot(_main_stack()))
+            message.update(self._snapshot(_main_stack(), with_dump))
         self._send({**message, "end": how if error is None else "raised"})
 
     def _status(self) -> dict[str, Any]:
@@ -303,29 +383,28 @@ class Probe(threading.Thread):
             "stage": self._stage,
             "groups": self._pace.counters,
             "idle_s": idle_s,
-            "in_transfer": idle_s > REPORT_S and _is_in_transfer(),
+            "in_transfer": idle_s > REPORT_S and _is_in_a_blocking_call(),
+            "has_open_entries": self._has_open_entries,
+            "blind": self.recorders.blind,
             "longest_pause_s": self._pace.longest_pause_s,
             "steady": self._pace.is_steady,
         }
 
-    def _work(self, outside: float | None) -> dict[str, Any]:
+    def _snapshot(self, frames: list[tuple[Any, int]], with_dump: bool) -> dict[str, Any]:
         assert self.recorders
-        if not self.recorders.uses_nccl:
-            return {"signal": "host", "work": outside}
-        is_timed = any(os.environ.get(name, "").lower() in ("1", "y", "yes", "t", "true") for name in _TIMING)
-        if not is_timed or time.monotonic() < self._timing_due:
-            return {}
-        began = time.monotonic()
-        share, self._timed_at_ns = self.recorders.share_outside_collectives(self._timed_at_ns), time.time_ns()
-        self._timing_due = int(began + max(10, (time.monotonic() - began) / (BUDGET / 2)))
-        return {"signal": "recorder", "work": share}
+        snapshot: dict[str, Any] = {"stack": _in_words(frames), "threads": _other_stacks()}
+        if with_dump and not self.recorders.blind:
+            with suppress(Exception):
+                dump = self.recorders.dump()
+                self._has_open_entries = not all(map(_has_ended, dump["entries"]))
+                snapshot["dump"] = json.dumps(dump, separators=(",", ":"))
+        return snapshot
 
-    def _snapshot(self, frames: list[tuple[Any, int]]) -> dict[str, Any]:
-        assert self.recorders
-        stack = [f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}" for frame, line in frames[:FRAMES_KEPT]]
-        with suppress(Exception):
-            return {"stack": stack, "dump": json.dumps(self.recorders.dump(), separators=(",", ":"))}
-        return {"stack": stack}
+    def _is_dump_requested(self) -> bool:
+        assert self._socket
+        with suppress(OSError):
+            return DUMP_REQUEST in self._socket.recv(4096)
+        return False
 
     def _connect(self) -> bool:
         connection = socket.socket(socket.AF_UNIX)
@@ -360,10 +439,22 @@ def _main_stack() -> list[tuple[Any, int]]:
     return list(traceback.walk_stack(frame)) if frame else []
 
 
-def _is_in_transfer() -> bool:
-    """Gloo does not record send and recv."""
+def _other_stacks() -> list[list[str]]:
+    """Return the stack of each thread but the main one and the probe's. A backward pass runs on one of them."""
+    known = threading.main_thread().ident, threading.get_ident()
+    frames = [frame for ident, frame in sys._current_frames().items() if ident not in known]
+    stacks = {tuple(_in_words(list(traceback.walk_stack(frame)))): None for frame in frames}
+    return [list(stack) for stack in stacks][:THREADS_KEPT]
+
+
+def _in_words(frames: list[tuple[Any, int]]) -> list[str]:
+    return [f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}" for frame, line in frames[:FRAMES_KEPT]]
+
+
+def _is_in_a_blocking_call() -> bool:
+    """Whether the main thread waits for other ranks. The counters miss gloo's transfers, and at times a barrier."""
     return any(
-        frame.f_code.co_name in ("send", "recv") and frame.f_code.co_filename.endswith("distributed_c10d.py")
+        _BLOCKING_CALL.match(frame.f_code.co_name) and frame.f_code.co_filename.endswith("distributed_c10d.py")
         for frame, _ in _main_stack()[:1]
     )
 

@@ -20,6 +20,7 @@ from collectors.sources.power import Power
 from collectors.sources.previous_boot import PreviousBoot
 from collectors.sources.probes import Probes
 from collectors.sources.ras import Ras
+from collectors.sources.stacks import Stacks
 
 
 class Context(NamedTuple):
@@ -51,6 +52,7 @@ SOURCES = [
     Entry(Bmc.name, lambda c: Bmc(c.sink, c.settings.sys_root)),
     Entry(Probes.name, lambda c: Probes(c.sink, c.runs, c.settings.socket, c.settings.proc_root)),
     Entry(JobOutput.name, lambda c: JobOutput(c.sink, c.runs, c.claims, c.boot_id)),
+    Entry(Stacks.name, lambda c: Stacks(c.sink, c.runs)),
     Entry(Ras.name, lambda c: Ras(c.sink, c.runs), on_by_default=False),  # a query can crash the job
 ]
 GPU_SOURCE_NAMES = ("nvml", "amdsmi", Dcgm.name)  # a node has one of them

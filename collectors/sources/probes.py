@@ -19,6 +19,8 @@ from collectors.source import Sink, Source, Status
 
 LONGEST_MESSAGE = 2**20
 CONNECTIONS_A_USER = 128
+HANG_CHECK_S = 0.5
+DUMP_REQUEST = b"dump\n"
 _CREDENTIALS = struct.Struct("iII")
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
@@ -40,6 +42,7 @@ class Probes(Source):
         self._selector = selectors.DefaultSelector()
         self._listener: socket.socket | None = None
         self._peers: dict[socket.socket, _Peer] = {}
+        self._next_check = 0.0
 
     def poll(self) -> Status:
         listener = self._listener = self._listener or self._listen()
@@ -49,6 +52,9 @@ class Probes(Source):
                 self._accept(listener)
             else:
                 self._receive(key.fileobj)
+        if uptime() >= self._next_check:
+            self._next_check = uptime() + HANG_CHECK_S
+            self._ask_for_dumps()
         return Status("ok", str(self._path))
 
     def close(self) -> None:
@@ -57,6 +63,19 @@ class Probes(Source):
             for one in (self._listener, *self._peers):
                 one.close()
         self._selector.close()
+
+    def _ask_for_dumps(self) -> None:
+        """Ask a run's ranks for their recorders' entries once one of them, or the server, suspects a hang."""
+        now, wanted = uptime(), set()
+        for run in self._runs.all():
+            ranks, hang_began = list(run.ranks.values()), run.hang_began
+            if hang_began is not None or any(rank.waits_unusually_long(now) for rank in ranks):
+                wanted.update(rank for rank in ranks if rank.lacks_a_dump(now, hang_began))
+        for connection, peer in self._peers.items():
+            if peer.rank and peer.rank in wanted:
+                peer.rank.dump_asked_at = now
+                with contextlib.suppress(OSError):  # a peer that does not read must not block the agent
+                    connection.send(DUMP_REQUEST, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
     def _listen(self) -> socket.socket:
         folder = self._path.parent / "probe"
@@ -118,3 +137,5 @@ class Probes(Source):
             if not peer.rank:
                 self._runs.join(rank)
                 peer.rank = rank
+        if "stack" in message and any(run.hang_began is not None for run in self._runs.all()):
+            self._runs.on_news()  # the server waits for it

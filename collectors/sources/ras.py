@@ -1,52 +1,67 @@
-"""NCCL's own view of a job's processes (RAS, from NCCL 2.24). One answer covers them all, so rank 0's node asks."""
+"""NCCL's own view of a hung job's processes (RAS). One answer covers them all, so rank 0's node asks.
+
+A query has crashed jobs on every release that has RAS, and most readily before 2.29.2. So this source is off by
+default, and asks once for each hang that the server has confirmed.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 import socket
 import time
 
 from collectors.clock import uptime
+from collectors.jobs.nccl_version import nccl_version
 from collectors.jobs.process import Process
 from collectors.jobs.runs import Run, Runs
 from collectors.source import LogLine, Sink, Source, Status
 
 DEFAULT_PORT = 28028
-ASK_EVERY_S, STALLED_S, ANSWER_WAIT_S = 60, 20, 15
+OLDEST_NCCL = (2, 29, 2)
+ANSWER_WAIT_S = 15
 LONGEST_ANSWER, MOST_LINES = 2**20, 400
 _LISTENING = "0A"
 _LOOPBACK = {"tcp": "127.0.0.1", "tcp6": "::1"}
 _REACHED_BY_LOOPBACK = re.compile("0+|0100007F|0{24}01000000")  # as /proc/net writes them
-_SOMEBODY_IS_MISSING = re.compile(r"INCOMPLETE|DEAD")
 
 
 class Ras(Source):
     name = "ras"
-    interval_s = 10
+    interval_s = 1
 
     def __init__(self, sink: Sink, runs: Runs) -> None:
         super().__init__(sink)
         self._runs = runs
-        self._due: dict[Run, float] = {}
+        self._asked_at: dict[str, float] = sink.cursor(self.name) or {}  # by run, as uptime
+        self._status = Status("ok")
 
     def poll(self) -> Status:
-        runs = [run for run in self._runs.all() if not run.ended_at and 0 in map(run.rank_of, list(run.processes))]
-        self._due = {run: self._due.get(run, 0) for run in runs}
+        runs = self._runs.all()
         for run in runs:
-            is_stalled = any(STALLED_S < rank.idle_s(uptime()) < 3 * STALLED_S for rank in list(run.ranks.values()))
-            if is_stalled or uptime() >= self._due[run]:
-                self._due[run] = uptime() + ASK_EVERY_S
-                with contextlib.suppress(OSError):
-                    self._send(run, _ask(run, self._runs.all()), is_stalled)
-        return Status("ok")
+            hang_began = run.hang_began
+            if hang_began is None or self._asked_at.get(run.id, -math.inf) > hang_began:
+                continue
+            if 0 in map(run.rank_of, list(run.processes)):
+                # Saved first, so that an agent that is restarted does not ask again.
+                known = {other.id: self._asked_at[other.id] for other in runs if other.id in self._asked_at}
+                self._asked_at = known | {run.id: uptime()}
+                self.sink.logs([], {self.name: self._asked_at})
+                self._status = self._report(run, runs)
+        return self._status
 
-    def _send(self, run: Run, answer: str, is_stalled: bool) -> None:
-        if answer and (is_stalled or _SOMEBODY_IS_MISSING.search(answer)):
-            now, lines = time.time(), list(filter(str.strip, answer.splitlines()))[:MOST_LINES]
+    def _report(self, run: Run, runs: list[Run]) -> Status:
+        version = nccl_version(run.first)
+        if version is None or version < OLDEST_NCCL:
+            which = "an unknown NCCL" if version is None else f"NCCL {'.'.join(map(str, version))}"
+            return Status("ok", f"Job {run.identity.job} was not asked: it runs {which}, which a query could crash")
+        with contextlib.suppress(OSError):
+            now, lines = time.time(), list(filter(str.strip, _ask(run, runs).splitlines()))[:MOST_LINES]
             self.sink.logs(
                 [LogLine(now, line, "job", trusted=False, job=run.identity.job, shared=True) for line in lines]
             )
+        return Status("ok")
 
 
 def _ask(run: Run, runs: list[Run]) -> str:

@@ -10,7 +10,6 @@ from dashboard.incidents.revise import merge, new_incident, revise
 from dashboard.incidents.turn import take_turn
 from dashboard.jobs.models import Attempt
 from triage.lifecycle import STABLE_S, Resolution
-from triage.progress.slowdowns import Slowness
 from triage.verdict import Verdict
 
 _WORTH_RETELLING = 0.3  # a change in the loss, as a share of it
@@ -21,15 +20,17 @@ def open_slowdown(attempt: Attempt) -> Slowdown | None:
     return attempt.slowdowns.filter(goes_on=True).select_related("incident").first()
 
 
-def record_slowdown(attempt: Attempt, row: Slowdown | None, verdict: Verdict, slow: Slowness, now: datetime) -> None:
-    if row and _is_the_same(row, verdict, slow):
+def record_slowdown(
+    attempt: Attempt, row: Slowdown | None, verdict: Verdict, since: float, loss: float, now: datetime
+) -> None:
+    if row and _is_the_same(row, verdict, loss):
         Slowdown.objects.filter(pk=row.pk).update(last_at=now)
         return
     take_turn()
     lately = attempt.slowdowns.filter(last_at__gt=moment(now.timestamp() - STABLE_S)).select_related("incident")
-    row = row or lately.first() or Slowdown(attempt=attempt, started_at=moment(slow.since))
+    row = row or lately.first() or Slowdown(attempt=attempt, started_at=moment(since))
     row.verdict_json = msgspec.json.decode(msgspec.json.encode(verdict))
-    row.loss, row.last_at, row.goes_on = slow.loss, now, True
+    row.loss, row.last_at, row.goes_on = loss, now, True
     row.end(None)
     faults = Incident.objects.unresolved().filter(
         faults__node__name__in=verdict.culprit.nodes, faults__cause=verdict.cause, faults__ended_at=None
@@ -49,8 +50,8 @@ def end_slowdown(attempt: Attempt, why: str, now: datetime) -> None:
         revise(row.incident, now)
 
 
-def _is_the_same(row: Slowdown, verdict: Verdict, slow: Slowness) -> bool:
+def _is_the_same(row: Slowdown, verdict: Verdict, loss: float) -> bool:
     told = row.verdict
     return (told.cause, told.culprit) == (verdict.cause, verdict.culprit) and abs(
-        slow.loss / row.loss - 1
+        loss / row.loss - 1
     ) < _WORTH_RETELLING

@@ -11,6 +11,8 @@ from dashboard.incidents.tasks import ring
 from dashboard.ingest.decode import Arrival
 from dashboard.ingest.store import store
 from dashboard.jobs.claims import settle
+from dashboard.progress.notices import hung_for_s
+from triage.progress.culprits import STOOD_STILL_S
 
 Reply = dict[str, Any]  # as api.Accepted describes it
 RETRY_AFTER_S = 5
@@ -39,14 +41,33 @@ def accept(arrivals: Sequence[Arrival]) -> list[Reply]:
     stored = store(arrivals)
     ring(stored.to_triage, job_lines=stored.has_job_lines)
     cost_s = (time.monotonic() - began) / len(arrivals)
-    return [_reply(one, duplicate, cost_s) for one, duplicate in zip(arrivals, stored.duplicates, strict=True)]
+    hangs = hung_for_s({run for arrival in arrivals for run in _runs_that_may_hang(arrival)}, arrivals[-1].received_at)
+    return [
+        _reply(arrival, duplicate, cost_s, hangs)
+        for arrival, duplicate in zip(arrivals, stored.duplicates, strict=True)
+    ]
 
 
-def _reply(arrival: Arrival, duplicate: bool, cost_s: float) -> Reply:
+def _runs_that_may_hang(arrival: Arrival) -> set[str]:
+    """Leave out the runs whose probes see them move, so that a healthy fleet costs no query."""
+    batch = arrival.batch
+    if batch.logs:  # sent between the batches that carry progress
+        return set()
+    moving = {
+        progress.run
+        for progress in batch.progress
+        if any(rank.state == "running" and rank.idle_s < STOOD_STILL_S for rank in progress.ranks)
+    }
+    return {job.run for job in batch.jobs or () if job.run and not job.ended_at} - moving
+
+
+def _reply(arrival: Arrival, duplicate: bool, cost_s: float, hangs: dict[str, float]) -> Reply:
     batch, interval_s = arrival.batch, settings.BATCH_INTERVAL.total_seconds()
     reply: Reply = {"duplicate": duplicate, "interval_s": interval_s}
     if claims := settle(batch.node, batch.claims, arrival.received_at):
         reply["claims"] = claims
+    if hangs and (own := {job.run: hangs[job.run] for job in batch.jobs or () if job.run in hangs}):
+        reply["hangs"] = own
     if batch.check:
         record_check(batch.node, batch.check, arrival.received_at)
     if CHECK_SOURCE in (batch.sources or {}) and (check := check_wanted(batch.node)):

@@ -101,6 +101,18 @@ class Job(Struct):
     run: Word = ""
 
 
+class Timing(Struct):
+    """One kind of operation on one rank, by NCCL Inspector."""
+
+    communicator: Word
+    operation: Word
+    mean_s: Seconds
+    per_s: Annotated[float, Meta(ge=0, le=1e9)]
+
+
+Stack = Annotated[list[Annotated[str, _text(300)]], Meta(max_length=64)]
+
+
 class RankProgress(Struct, omit_defaults=True):
     rank: Rank
     state: Literal["running", "silent", "stopped", "blocked", "exited", "raised", "terminated", "vanished"] | None = (
@@ -115,7 +127,10 @@ class RankProgress(Struct, omit_defaults=True):
     signal: Literal["host", "recorder", "inspector"] | None = None
     work: Annotated[float, Meta(ge=0, le=1)] | None = None
     error: Annotated[str, _text(MAX_TEXT)] = ""
-    stack: Annotated[list[Annotated[str, _text(300)]], Meta(max_length=64)] | None = None
+    blind: Literal["blocking_wait", "old_pytorch"] | None = None
+    timings: Annotated[list[Timing], Meta(max_length=64)] = []
+    stack: Stack | None = None
+    threads: Annotated[list[Stack], Meta(max_length=16)] = []
     dump: Annotated[str, _text(2**18)] = ""
 
 

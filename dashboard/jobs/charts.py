@@ -1,6 +1,5 @@
 """Describes an attempt's steps and ranks on one time axis."""
 
-import re
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
@@ -16,12 +15,10 @@ from dashboard.pages.charts import Window, evenly, event_markers
 from dashboard.progress.heat_map import heat_map
 from triage.judge.slowness import duration_of
 from triage.lines import recognise
+from triage.progress.pace import STEP_NUMBER
 
 _STEPS = 360
 _SHORTEST = timedelta(seconds=30)
-_STEP_NUMBER = re.compile(
-    r"(?:step|iter(?:ation)?|batch)\W{1,12}(\d{1,9})(?![\d.])|\| {0,8}(\d{1,9})/\d", re.IGNORECASE
-)
 _MEASURED_OVER_MS = 10_000  # a line is dated to the second, when it is read
 
 
@@ -68,7 +65,7 @@ def _steps(lines: QuerySet[Event]) -> dict[str, Any] | None:
 def _by_their_numbers(said: list[tuple[int, str]]) -> Iterator[tuple[int, float]]:
     since, first = 0, None
     for time, text in said:
-        if found := _STEP_NUMBER.search(text):
+        if found := STEP_NUMBER.search(text):
             number = int(found[1] or found[2])
             if first is None or number < first or time == since:  # as in a new epoch, or among lines read together
                 since, first = time, number

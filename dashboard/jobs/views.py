@@ -23,6 +23,7 @@ from dashboard.pages.render import render_with_chart
 from dashboard.power.read import energy_by_job
 from dashboard.progress.models import Frame, Watch
 from dashboard.reports.recent import account_of_job
+from triage.progress.ranks import BLINDNESS
 from triage.progress.slowdowns import SIGNALS
 
 JOBS_A_PAGE = 50
@@ -109,6 +110,7 @@ def _facts(job: Job, attempts: list[Attempt], attempt: Attempt | None) -> dict[s
         "incidents": sorted(incidents[:_INCIDENTS_SHOWN], key=lambda incident: not incident.is_unresolved),
         "events": recent(job.events.exclude(kind="progress")),
         "probed": len(watch.memory.ranks) if watch else 0,
+        "blindness": BLINDNESS.get(watch.memory.blindness or "") if watch else None,
         "world": watch.memory.world if watch else 0,
         "signal": SIGNALS.get(measured.values_list("signal", flat=True).last() or ""),
     }

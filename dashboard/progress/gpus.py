@@ -6,6 +6,7 @@ from typing import NamedTuple
 from dashboard.fleet.latest import Latest, fresh_since, unpack
 from dashboard.fleet.models import NodeState
 from dashboard.jobs.models import Attempt
+from triage.progress.stalls import GpuNow
 
 
 class Seat(NamedTuple):
@@ -28,3 +29,11 @@ def readings_of(seats: list[Seat], now: datetime) -> dict[Seat, Latest]:
     found = ((seat, latest.get(seat.node_id, {}).get(seat.gpu or "")) for seat in seats)
     since = fresh_since(now)
     return {seat: reading for seat, reading in found if reading and reading.time >= since}
+
+
+def gpus_now(seats: list[Seat], now: datetime) -> list[GpuNow]:
+    return [
+        GpuNow(seat.node, seat.rank, latest.utilization_pct, latest.power_w)
+        for seat, latest in readings_of(seats, now).items()
+        if latest.utilization_pct is not None and latest.power_w is not None
+    ]

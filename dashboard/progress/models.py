@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from dashboard.fleet.models import Node
 from dashboard.jobs.models import Attempt
 from triage.observation import Observation
+from triage.progress.pace import Pace
 from triage.progress.ranks import RankState
 from triage.progress.stalls import Stall
 from triage.progress.stragglers import Detector
@@ -40,12 +41,16 @@ class Memory(Struct):
     collapsed_since: float | None = None
     framed_at: float = 0
     measured_at: float = 0  # when the ranks' work was last known directly, and not only through their clocks
+    blindness: str | None = None  # why the probes cannot see the job's collectives
+    pace: Pace = msgspec.field(default_factory=Pace)
+    is_slow_by_steps: bool = False  # the open slowdown rests on the job's step lines
 
 
 class Watch(models.Model):
     attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True, related_name="watch")
     due_at = models.DateTimeField(null=True, db_index=True, help_text="Empty once the attempt is over")
     longest_pause_s = models.FloatField(default=0)
+    hung_since = models.DateTimeField(null=True, help_text="While the attempt hangs, for its agents to be told")
     memory_data = models.BinaryField(default=b"")
     findings = models.JSONField(default=list, help_text="Observations on why the attempt has stopped")
 
@@ -72,6 +77,7 @@ class Snapshot(models.Model):
     rank = models.PositiveIntegerField()
     time = models.DateTimeField()
     stack = models.JSONField()
+    threads = models.JSONField(default=list, help_text="The innermost frames of its other threads")
     dump = models.TextField(blank=True)
 
     class Meta:

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import msgspec
 
 from dashboard.bulk import Row
-from dashboard.ingest.schema import Progress
+from dashboard.ingest.schema import Progress, Timing
 from dashboard.progress.models import Report, Watch
 from triage.progress.ranks import RankState
+from triage.progress.timings import work_from_timings
 
 _decode = msgspec.json.Decoder(Progress).decode
 
@@ -26,6 +27,7 @@ class News(NamedTuple):
 def take_in(watch: Watch, reports: Sequence[Report]) -> News:
     memory, has_changes = watch.memory, False
     work: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    timings: dict[int, list[Timing]] = defaultdict(list)
     snapshots = {}
     for report in sorted(reports, key=lambda report: report.time):
         progress, time = _decode(report.data), report.time.timestamp()
@@ -33,11 +35,19 @@ def take_in(watch: Watch, reports: Sequence[Report]) -> News:
         for said in progress.ranks:
             if said.signal and said.work is not None:
                 work[said.signal][said.rank].append(said.work)
+            if said.timings:
+                timings[said.rank] += said.timings
             known = memory.ranks.get(said.rank)
-            if said.state is None or (known and known.heard_at > time):
+            if known and known.heard_at > time:
+                continue
+            has_changes |= bool(said.stack or said.error)
+            if said.stack is not None:
+                where = {"attempt_id": watch.pk, "rank": said.rank, "time": report.time}
+                stacks = {"stack": json.dumps(said.stack), "threads": json.dumps(said.threads)}
+                snapshots[said.rank] = where | stacks | {"dump": said.dump}
+            if said.state is None:  # it has no probe
                 continue
             has_changes |= known is not None and known.state != said.state
-            has_changes |= bool(said.stack or said.error)
             memory.ranks[said.rank] = RankState(
                 report.node.name,
                 said.state,
@@ -48,10 +58,10 @@ def take_in(watch: Watch, reports: Sequence[Report]) -> News:
                 said.longest_pause_s,
                 said.stage,
                 said.error,
+                said.blind,
             )
-            if said.stack is not None:
-                where = {"attempt_id": watch.pk, "rank": said.rank, "time": report.time}
-                snapshots[said.rank] = where | {"stack": json.dumps(said.stack), "dump": said.dump}
+    for rank, share in work_from_timings(timings).items():
+        work["inspector"][rank].append(share)
     [(signal, _)] = Counter({signal: len(ranks) for signal, ranks in work.items()}).most_common(1) or [("", 0)]
     means = {rank: fmean(shares) for rank, shares in work[signal].items()}
     return News(signal, means, list(snapshots.values()), has_changes)

@@ -12,7 +12,8 @@ from dashboard.progress.models import ABSENT, MOVING, WAITING, Frame, Watch
 from dashboard.progress.reports import News
 from dashboard.telemetry.read import readings
 from triage.progress.culprits import STOOD_STILL_S
-from triage.progress.slowdowns import LEAST_LOSS, READ_SIGNALS, Place, Slowness, explain_slowness, loss_of
+from triage.progress.reasons import READ_SIGNALS, NodeReadings, Place
+from triage.progress.slowdowns import LEAST_LOSS, Slowness, explain_slowness, loss_of
 from triage.progress.stalls import UNHEARD_S
 from triage.progress.stragglers import SPANS, Detector, heavy_cohort, relative
 from triage.verdict import Verdict
@@ -37,10 +38,13 @@ def add_frame(watch: Watch, news: News, seats: list[Seat], now: datetime) -> Fra
     not_waiting = ABSENT if any(rank.waiting for rank in memory.ranks.values()) else np.nan
     for number, rank in memory.ranks.items():
         if rank.state == "running" and rank.heard_at > now.timestamp() - UNHEARD_S:
-            if rank.heard_at - rank.moved_at > still_s:
+            is_still = bool(memory.stall) if memory.blindness else rank.heard_at - rank.moved_at > still_s
+            if is_still:
                 cells[number] = WAITING if rank.waiting else not_waiting
             elif np.isnan(cells[number]):
                 cells[number] = MOVING
+        elif rank.state == "silent" and rank.heard_at > now.timestamp() - UNHEARD_S:
+            cells[number] = np.nan  # it may wait, or be waited for
         elif not rank.has_ended:
             cells[number] = ABSENT
         elif rank.has_failed:
@@ -103,7 +107,7 @@ def verdict_on(slow: Slowness, watch: Watch, seats: list[Seat], now: datetime) -
     slow_ranks = {place.rank for place in slow.places}
     peers = [seat for seat in seats if worst and seat.model == worst.model and seat.rank not in slow_ranks]
     clocks = _busy_clocks(peers, now).values()
-    return explain_slowness(slow, devices, median(clocks) if clocks else None, watch.memory.world)
+    return explain_slowness(slow, NodeReadings(devices), median(clocks) if clocks else None, watch.memory.world)
 
 
 def _busy_clocks(seats: list[Seat], now: datetime) -> dict[int, float]:

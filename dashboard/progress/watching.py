@@ -9,12 +9,13 @@ from django.db import transaction
 
 from dashboard import bulk
 from dashboard.clock import moment
-from dashboard.incidents.models import JobTriageRequest
+from dashboard.incidents.models import JobTriageRequest, Slowdown
 from dashboard.incidents.slowdowns import end_slowdown, open_slowdown, record_slowdown
 from dashboard.jobs.models import Allocation
 from dashboard.progress import hangs
 from dashboard.progress.gpus import Seat, seats_of
-from dashboard.progress.models import Report, Snapshot, Watch
+from dashboard.progress.models import Frame, Report, Snapshot, Watch
+from dashboard.progress.pace import read_step_lines, verdict_on_slower_steps
 from dashboard.progress.reports import News, take_in
 from dashboard.progress.slowness import add_frame, find_slowness, verdict_on
 
@@ -64,10 +65,9 @@ def watch_attempt(attempt_id: int, report_ids: list[int], now: datetime) -> int 
 
 
 def _update_findings(watch: Watch, news: News, seats: list[Seat], now: datetime) -> bool:
-    if watch.memory.ranks:
-        found = hangs.by_the_probes(watch, news.has_changes)
-    else:
-        found = hangs.without_probes(watch, seats, now) if len(seats) > 1 else None
+    found = hangs.review_hang(watch, news.has_changes, seats, now) if watch.memory.ranks or len(seats) > 1 else None
+    stall = None if watch.attempt.ended_at else watch.memory.stall
+    watch.hung_since = moment(stall.since) if stall else None
     if found is None or found == (before := watch.observations):
         return False
     watch.findings = msgspec.to_builtins(found)
@@ -81,15 +81,48 @@ def _update_slowdown(watch: Watch, news: News, seats: list[Seat], now: datetime,
     is_time = now.timestamp() >= memory.framed_at + 0.9 * settings.BATCH_INTERVAL.total_seconds()
     if (has_news or (is_time and not attempt.ended_at)) and (memory.ranks or len(seats) > 1):
         frame, memory.framed_at = add_frame(watch, news, seats, now), now.timestamp()
-        if frame.signal and not attempt.ended_at:
-            standing = open_slowdown(attempt)
-            if slow := find_slowness(watch, frame, seats, was_a_cohort=bool(standing)):
-                record_slowdown(attempt, standing, verdict_on(slow, watch, seats, now), slow, now)
-            else:
-                end_slowdown(attempt, "It keeps pace with its peers again.", now)
+        if not attempt.ended_at:
+            _review_slowdown(watch, frame, seats, now)
         frame.save()
     if attempt.ended_at:
         end_slowdown(attempt, "The job has ended.", now)
+
+
+def _review_slowdown(watch: Watch, frame: Frame, seats: list[Seat], now: datetime) -> None:
+    """Ranks that lag behind their peers say more than slower steps do, so they go first."""
+    memory, attempt = watch.memory, watch.attempt
+    has_read_steps = read_step_lines(watch, now)
+    if not (frame.signal or has_read_steps):
+        return
+    standing = open_slowdown(attempt)
+    if frame.signal:
+        was_a_cohort = bool(standing) and not memory.is_slow_by_steps
+        if slow := find_slowness(watch, frame, seats, was_a_cohort):
+            record_slowdown(attempt, standing, verdict_on(slow, watch, seats, now), slow.since, slow.loss, now)
+            memory.is_slow_by_steps = False
+            memory.pace.forget_slowness()
+            return
+    if standing and not memory.is_slow_by_steps:
+        if frame.signal:
+            end_slowdown(attempt, "It keeps pace with its peers again.", now)
+    elif has_read_steps:
+        _review_pace(watch, standing, seats, now)
+
+
+def _review_pace(watch: Watch, standing: Slowdown | None, seats: list[Seat], now: datetime) -> None:
+    memory, attempt = watch.memory, watch.attempt
+    slower = memory.pace.slower_steps()
+    if not slower:
+        end_slowdown(attempt, "Its steps are as quick as before.", now)
+        return
+    verdict = verdict_on_slower_steps(slower, watch, seats, now)
+    if standing and standing.verdict.culprit.nodes and not verdict.culprit.nodes:
+        # The readings recover before the steps are seen to. If the steps do not, they reopen it with no culprit.
+        end_slowdown(attempt, "Its readings are like its peers' again.", now)
+        memory.pace.forget_slowness()
+        return
+    record_slowdown(attempt, standing, verdict, slower.since, slower.loss, now)
+    memory.is_slow_by_steps = True
 
 
 def _next_pass(watch: Watch, seats: list[Seat], now: datetime) -> datetime | None:

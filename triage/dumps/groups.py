@@ -24,6 +24,11 @@ class Group(Struct, frozen=True):
         return self.description, self.local_id
 
     @property
+    def is_default(self) -> bool:
+        """It holds every rank, in order."""
+        return self.description == _DEFAULT or self.name == "0"
+
+    @property
     def label(self) -> str:
         if self.description == _DEFAULT:
             return _DEFAULT
@@ -59,7 +64,7 @@ def _least_world(dumps: dict[int, Dump], families: list[list[Group]]) -> int:
 
 def _completed(family: list[Group], everyone: range) -> list[Group]:
     """A rank that appears in none of a family's groups belongs to one that is short of members."""
-    if family[0].description == _DEFAULT or family[0].name == "0":
+    if family[0].is_default:
         return [structs.replace(family[0], members=tuple(everyone))]
     unplaced = set(everyone).difference(*(group.members for group in family))
     size = max(2, *(len(group.members) for group in family))

@@ -100,13 +100,13 @@ def _compact(name: str, rank: int, raw: RawDump, budget: int) -> Dump:
 
 
 def _with_batches_settled(entries: list[RawEntry]) -> list[RawEntry]:
-    """Only the `coalesced` entry that closes a batch ever ends, so its operations take its state and its place."""
-    if not any(name and name.endswith(":coalesced") for name in {entry.profiling_name for entry in entries}):
+    """Only the entry that closes a batch ever ends, so its operations take its state and its place."""
+    if not any(name and name.endswith("coalesced") for name in {entry.profiling_name for entry in entries}):
         return entries
     settled: list[RawEntry] = []
     floor = 0
     for entry in entries:
-        if entry.profiling_name and entry.profiling_name.endswith(":coalesced"):
+        if entry.profiling_name and entry.profiling_name.endswith("coalesced"):
             start = len(settled)
             while start > floor and _batch(settled[start - 1]) == _batch(entry):
                 start -= 1

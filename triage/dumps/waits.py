@@ -49,7 +49,7 @@ def wait_of(job: Job, entries: dict[int, int], first: dict[int, int]) -> Wait:
     dump = job.dumps[rank]
     call, number, group = dump.calls[entry], dump.numbers[entry], job.group_at(dump, entry)
     if call.is_p2p:
-        is_known = call.peer is not None and not group.is_inferred
+        is_known = call.peer is not None and (group.is_default or not group.is_inferred)
         needed = set(group.members[call.peer :][:1]) if is_known else set()
         absent = needed & job.dumps.keys()
     else:

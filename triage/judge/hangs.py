@@ -123,7 +123,8 @@ def named_as_absent(case: Case) -> Judgement | None:
             case, findings[finding], named, {seen.node for seen in named if "address" in seen.facts} - {""}, ranks
         )
     if laggards := _frozen_laggards(
-        [seen for seen in job.of_job if seen.name in ("ras.count", "ras.member")], bool(_timeouts(case))
+        [seen for seen in job.of_job if seen.name in ("ras.count", "ras.member")],
+        is_hung=bool(_timeouts(case) or job.named("job.stalled")),
     ):
         nodes = {seen.node for seen in laggards} - {""}
         return conclude(

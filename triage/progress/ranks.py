@@ -9,6 +9,12 @@ from triage.catalogue import meanings
 from triage.observation import Observation
 
 ENDS = ("exited", "raised", "terminated", "vanished")
+# Why the probes cannot see a job's collectives. They give the first two themselves.
+BLINDNESS = {
+    "blocking_wait": "PyTorch does not count them under TORCH_NCCL_BLOCKING_WAIT",
+    "old_pytorch": "this PyTorch is too old to count them",
+    "unrecorded": "its steps go on while PyTorch records none, as with CUDA graphs",
+}
 
 
 class RankState(Struct, array_like=True):
@@ -23,6 +29,7 @@ class RankState(Struct, array_like=True):
     longest_pause_s: float = 0
     stage: int = 0
     error: str = ""
+    blind: str | None = None  # why its probe cannot see its collectives
 
     @property
     def has_ended(self) -> bool:

@@ -27,6 +27,7 @@ class Stall(NamedTuple):
     since: float
     until: float  # as far as is known
     why: str
+    is_inferred: bool = False  # from step lines or power, and not from the probes. Stored as a list, so this is last
 
 
 class GpuNow(NamedTuple):
@@ -40,16 +41,37 @@ def usual_pause_s(ranks: Ranks) -> float:
     return median_low([rank.longest_pause_s for rank in ranks.values()] or [0])
 
 
+def reported_blindness(ranks: Ranks) -> str | None:
+    """Return why most probes say that they cannot see the job's collectives, if they do."""
+    reasons = [rank.blind for rank in ranks.values() if rank.blind]
+    return reasons[0] if 2 * len(reasons) > len(ranks) else None
+
+
+def blindness(ranks: Ranks, steps_since_they_moved: Sequence[float]) -> str | None:
+    """Return why the probes cannot see the job's collectives, as a key of `BLINDNESS`, or None if they can."""
+    if ranks and len(steps_since_they_moved) >= FEWEST_STEPS:
+        return reported_blindness(ranks) or "unrecorded"
+    return reported_blindness(ranks)
+
+
+def known_to_wait(ranks: Ranks) -> int:
+    return sum(rank.state == "running" and rank.waiting for rank in ranks.values())
+
+
 def standstill(ranks: Ranks) -> Stall | None:
-    """Nobody moves, and somebody waits. Without that, it may be idle, or work in ways that no recorder sees."""
-    waiting = sum(rank.state == "running" and rank.waiting for rank in ranks.values())
-    if not waiting or 2 * sum(rank.steady for rank in ranks.values()) <= len(ranks):
+    """Nobody moves, and somebody waits. Without that, it may be idle, or work in ways that no recorder sees.
+
+    Ranks that wait can hold the interpreter lock, so many silent probes count as waiting.
+    """
+    waiting, silent = known_to_wait(ranks), sum(rank.state == "silent" for rank in ranks.values())
+    if not waiting and 2 * silent < len(ranks):
+        return None
+    if 2 * sum(rank.steady for rank in ranks.values()) <= len(ranks):
         return None
     since = max(rank.moved_at for rank in ranks.values())
     until = median_low(rank.heard_at for rank in _heard_lately(ranks))
-    return Stall(
-        since, until, f"No rank has made progress for {until - since:.0f} s, and {waiting:,} wait in a collective."
-    )
+    sign = f"{waiting:,} wait in a collective" if waiting else f"the probes of {silent:,} get no turn to run"
+    return Stall(since, until, f"No rank has made progress for {until - since:.0f} s, and {sign}.")
 
 
 def patience_s(least_s: float, longest_pause_s: float, stacks_of_the_awaited: Sequence[Sequence[str]] = ()) -> float:
@@ -65,9 +87,8 @@ def silence(steps: Sequence[float], now: float, least_s: float) -> Stall | None:
     gaps = [after - before for before, after in pairwise(steps)]
     if now - steps[-1] <= max(patience_s(WITHOUT_A_PROBE * least_s, max(gaps)), 5 * median(gaps)):
         return None
-    return Stall(
-        steps[-1], now, f"It has printed no step for {now - steps[-1]:.0f} s, and never took over {max(gaps):.0f} s."
-    )
+    why = f"It has printed no step for {now - steps[-1]:.0f} s, and never took over {max(gaps):.0f} s."
+    return Stall(steps[-1], now, why, is_inferred=True)
 
 
 def working_power_w(gpus: Sequence[GpuNow]) -> float | None:

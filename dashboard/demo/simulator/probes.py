@@ -20,7 +20,7 @@ def progress(attempt: Attempt, node: Node, time: float) -> dict[str, Any]:
         said: dict[str, Any] = {"rank": attempt.rank(node, slot), "state": "running", "steady": True}
         if time < attempt.stalled_at:
             work = _WORK * _slowed_by(node, slot, time) / longer * random.gauss(1, _NOISE)
-            said |= {"signal": "recorder", "work": round(min(work, 1), 4)}
+            said |= {"signal": "inspector", "work": round(min(work, 1), 4)}
         else:
             said |= {"idle_s": time - attempt.stalled_at, "waiting": True} | _if_struck(attempt, node, slot)
         ranks.append(said)

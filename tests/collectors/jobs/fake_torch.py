@@ -1,9 +1,13 @@
 """Stands in for `torch.distributed.distributed_c10d` on a GPU build. Its dumps follow the recorder's schema 2.10."""
 
+import itertools
 import pickle
 import sys
 import time
 import types
+from collections import Counter, deque
+
+_STEPS = ("enqueued", "started", "completed")
 
 
 class Group:
@@ -13,21 +17,20 @@ class Group:
 
 class Recorder:
     def __init__(self, backend):
-        self.backend, self.entries, self.status, self.full_dumps = backend, [], {}, 0
+        self.backend, self.entries, self.status, self.full_dumps = backend, deque(maxlen=2000), {}, 0
+        self._collectives, self._transfers, self._records = Counter(), Counter(), itertools.count()
 
-    def enqueue(self, group=0, at_ns=None):
-        last = self.status.get(str(group), {"last_enqueued_collective": 0, "last_completed_collective": -1})
-        number = last["last_enqueued_collective"] + 1
+    def record(self, name, group=0, is_p2p=False):
+        """Add an entry that the watchdog does not follow, as under blocking wait, in a batch or in a graph."""
         entry = {
-            "record_id": len(self.entries),
+            "record_id": next(self._records),
             "pg_id": group,
             "process_group": (str(group), list(_world.pg_names)[group].group_desc),
-            "collective_seq_id": number,
-            "p2p_seq_id": 0,
-            "op_id": number,
-            "is_p2p": False,
-            "profiling_name": f"{self.backend}:all_reduce",
-            "time_created_ns": at_ns or time.time_ns(),
+            "collective_seq_id": self._collectives[group],
+            "p2p_seq_id": self._transfers[group],
+            "is_p2p": is_p2p,
+            "profiling_name": f"{self.backend}:{name}",
+            "time_created_ns": time.time_ns(),
             "input_sizes": [[16, 64]],
             "input_dtypes": ["Float"],
             "output_sizes": [[16, 64]],
@@ -39,17 +42,37 @@ class Recorder:
             "timeout_ms": 600_000,
         }
         self.entries.append(entry)
-        self.status[str(group)] = dict(last, last_enqueued_collective=number, last_started_collective=-1)
+        self.status.setdefault(str(group), {f"last_{step}_collective": -1 for step in _STEPS})
         return entry
 
-    def all_reduce(self, group=0, at_ns=None, **timing):
-        entry = self.enqueue(group, at_ns)
-        entry.update(timing, retired=True, state="completed" if self.backend == "nccl" else "scheduled")
-        self.status[str(group)]["last_completed_collective"] = entry["collective_seq_id"]
+    def enqueue(self, group=0, name="all_reduce", ends=False):
+        self._collectives[group] += 1
+        self._follow(self.record(name, group), self._collectives[group], ends)
+
+    def all_reduce(self, group=0):
+        self.enqueue(group, ends=True)
+
+    def transfer(self, name, group=0, ends=True):
+        self._transfers[group] += 1
+        self._follow(self.record(name, group, is_p2p=True), self._transfers[group], ends)
+
+    def batch(self, *names, group=0, ends):
+        """As `batch_isend_irecv`: only the closing entry ever ends."""
+        self._transfers[group] += 1
+        for name in names:
+            self.record(name, group, is_p2p=True)
+        self._follow(self.record("coalesced", group), self._transfers[group], ends)
+
+    def _follow(self, entry, number, ends):
+        status = self.status[str(entry["pg_id"])]
+        status["last_enqueued_collective"] = number
+        if ends:
+            entry.update(retired=True, state="completed" if self.backend == "nccl" else "scheduled")
+            status["last_completed_collective"] = number
 
     def dump(self, includeCollectives=True, includeStackTraces=True, onlyActive=False):
         self.full_dumps += includeCollectives
-        entries = {"entries": self.entries} if includeCollectives else {}
+        entries = {"entries": list(self.entries)} if includeCollectives else {}
         return pickle.dumps({"version": "2.10", "pg_config": {}, "pg_status": self.status, **entries}, protocol=2)
 
 

@@ -35,7 +35,7 @@ class Listener(contextlib.ExitStack):
         self._lines = None
 
     def accept(self):
-        connection = self.enter_context(self._socket.accept()[0])
+        connection = self._connection = self.enter_context(self._socket.accept()[0])
         connection.settimeout(60)
         self._lines = self.enter_context(connection.makefile())
 
@@ -48,6 +48,11 @@ class Listener(contextlib.ExitStack):
         """The probe takes SIGTERM between its first two reports."""
         self.hear()
         self.hear()
+
+    def ask_for_a_dump(self):
+        self.hear(lambda message: "stack" in message)
+        self._connection.sendall(b"dump\n")
+        return self.hear(lambda message: "dump" in message)
 
     def last_words(self):
         return self.hear(lambda message: "end" in message)
@@ -96,22 +101,66 @@ class TestReports:
         assert "signal" not in message
         assert rank.value("c10d.nccl.full_dumps + c10d.gloo.full_dumps") == 0
 
-    def test_a_stall_sends_the_stack_and_the_entries_around_the_open_collective(self, job, agent):
+    def test_a_stall_sends_the_stack_and_the_agent_s_request_the_entries_around_the_open_collective(self, job, agent):
         history = "c10d.new_group([2, 3], 'tp'); c10d.nccl.all_reduce(1); [c10d.nccl.all_reduce() for _ in range(500)]"
         rank = job(f"{history}; [c10d.nccl.enqueue() for _ in range(100)]; probe.STALL_S = 0.05")
         rank.begin("def next_batch(): time.sleep(120)\nnext_batch()")
         message = agent.hear(lambda message: "next_batch" in str(message.get("stack")))
-        dump = json.loads(message["dump"])
         assert message["stack"][0] == "<string>:1 in next_batch"
+        dump = json.loads(agent.ask_for_a_dump()["dump"])
         assert [entry["collective_seq_id"] for entry in dump["entries"]] == [1, *range(477, 525), 600]
         wanted = {"process_group": ["0", "default_pg"], "profiling_name": "nccl:all_reduce", "retired": False}
         assert (wanted | {"input_sizes": [[16, 64]]}).items() <= dump["entries"][25].items()
         assert dump["pg_config"] == {"1": {"desc": "tp", "ranks": [2, 3]}}
 
-    def test_with_timing_on_work_comes_from_the_gpu_s_durations(self, job, agent):
-        job("[c10d.nccl.all_reduce(0, n * 10**8, duration_ms=25.0) for n in range(1, 9)]", TORCH_NCCL_ENABLE_TIMING=1)
-        message = agent.hear()
-        assert (message["signal"], message["work"]) == ("recorder", 0.75)
+    @pytest.mark.parametrize("timing", [0, 1])
+    def test_a_pause_alone_takes_no_entries(self, job, agent, timing):
+        rank = job("c10d.nccl.enqueue(); probe.STALL_S = 0.05", TORCH_NCCL_ENABLE_TIMING=timing)
+        agent.hear(lambda message: "stack" in message)
+        agent.hear(lambda message: "stack" in message)
+        assert rank.value("c10d.nccl.full_dumps") == 0
+
+    def test_a_batch_of_transfers_is_over_when_its_closing_entry_is(self, job, agent):
+        steps = "[c10d.nccl.batch('send 2->3', 'recv 2<-3', ends=True) for _ in range(600)]"
+        job(f"{steps}; c10d.nccl.batch('recv 2<-1', ends=False); probe.STALL_S = 0.05")
+        message = agent.ask_for_a_dump()
+        *before, last = json.loads(message["dump"])["entries"]
+        assert (last["profiling_name"], last["p2p_seq_id"], last["retired"]) == ("nccl:recv 2<-1", 601, False)
+        assert {entry["retired"] for entry in before} == {True}
+        assert message["has_open_entries"]
+
+    def test_a_transfer_that_a_graph_captured_is_not_open_for_good(self, job, agent):
+        job("c10d.nccl.record('send 2->3', is_p2p=True); c10d.nccl.transfer('send 2->3'); probe.STALL_S = 0.05")
+        assert agent.ask_for_a_dump()["has_open_entries"] is False
+
+    def test_every_thread_s_stack_is_sent(self, job, agent):
+        thread = (
+            "import threading\ndef backward(): time.sleep(120)\nthreading.Thread(target=backward, daemon=True).start()"
+        )
+        job(f"{thread}; probe.STALL_S = 0.05")
+        [other] = agent.hear(lambda message: "stack" in message)["threads"]
+        assert other[0].endswith(" in backward")
+
+    @pytest.mark.parametrize(
+        ("setup", "reason"),
+        [
+            ("c10d.nccl.record('all_reduce')", "blocking_wait"),
+            ("c10d.native._dump_nccl_trace = lambda: b''", "old_pytorch"),
+            ("import pickle; c10d.native._dump_nccl_trace = lambda *_: pickle.dumps({'entries': []})", "old_pytorch"),
+            ("c10d.native.__dict__.clear()", "old_pytorch"),
+            ("c10d.nccl.all_reduce()", None),
+        ],
+    )
+    def test_it_says_why_it_cannot_see(self, job, agent, setup, reason):
+        job(setup)
+        assert agent.hear()["blind"] == reason
+
+    def test_entries_that_never_retire_are_left_alone(self, job, agent):
+        """Under blocking wait, they still point to the CUDA events of work that is long gone."""
+        rank = job("c10d.nccl.record('all_reduce'); probe.STALL_S = 0.05")
+        agent.hear(lambda message: "stack" in message)
+        rank.begin("1 / 0")
+        assert "dump" not in agent.last_words()
 
     def test_the_recorder_is_turned_on_at_the_job_s_own_size(self, job):
         sizes = "[os.getenv(f'TORCH_{name}_BUFFER_SIZE') for name in ('FR', 'NCCL_TRACE')]"
@@ -147,14 +196,21 @@ class TestEnds:
         rank.begin("def load(): raise ValueError('shard 17')\nload()")
         message = agent.last_words()
         assert (message["end"], message["error"]) == ("raised", "ValueError: shard 17\n")
-        assert (message["stack"][0], len(json.loads(message["dump"])["entries"])) == ("<string>:1 in load", 1)
+        assert (message["stack"][0], "dump" in message) == ("<string>:1 in load", False)
         assert (rank.wait(60), rank.stderr.read().endswith("\nValueError: shard 17\n")) == (1, True)
+
+    @pytest.mark.parametrize("setup", ["c10d.gloo.all_reduce()", "c10d.nccl.enqueue(); probe.STALL_S = 0.05"])
+    def test_the_entries_go_with_an_exception_on_gloo_or_after_a_standstill(self, job, agent, setup):
+        rank = job(setup)
+        agent.hear(lambda message: message["idle_s"] > 0.05)
+        rank.begin("1 / 0")
+        assert len(json.loads(agent.last_words()["dump"])["entries"]) == 1
 
     def test_an_exception_is_reported_though_a_thread_keeps_the_process_alive(self, rank, agent):
         rank.begin("import threading; threading.Thread(target=time.sleep, args=[120]).start(); 1 / 0")
         assert (agent.last_words()["end"], rank.poll()) == ("raised", None)
 
-    def test_sigterm_inside_native_code_sends_a_dump_and_still_kills(self, rank, agent):
+    def test_sigterm_inside_native_code_sends_the_stack_and_still_kills(self, rank, agent):
         rank.do("import ctypes; libc = ctypes.CDLL(None); mutex = ctypes.create_string_buffer(256)")
         rank.do("libc.pthread_mutex_lock(mutex)")
         rank.begin("def all_reduce(): c10d.nccl.enqueue(); libc.pthread_mutex_lock(mutex)\nall_reduce()")
@@ -270,7 +326,6 @@ class TestAnotherPyTorch:
         [
             "c10d.get_rank = lambda: 1 / 0",
             "del sys.modules['torch._C._distributed_c10d']",
-            "c10d.native._dump_nccl_trace = lambda: b''",
             "c10d.native._dump_nccl_trace = lambda *_: b'no pickle'",
             "c10d.nccl.status = {'0': {'renamed': 1}}",
         ],
@@ -285,7 +340,7 @@ class TestAnotherPyTorch:
         assert ends_cleanly(job(change))
 
     def test_a_recorder_that_breaks_later_is_not_the_rank_s_death(self, rank, agent):
-        rank.do("c10d.nccl.status = None")
+        rank.do("c10d.nccl.status = 7")
         eventually(lambda: not rank.value(PROBE_IS_ALIVE))
         assert (ends_cleanly(rank), agent.last_words()["end"]) == (True, "exited")
 

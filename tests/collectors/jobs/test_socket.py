@@ -147,7 +147,8 @@ def test_large_snapshots_are_spread_over_batches(spawn, runs):
 
 
 def test_work_is_averaged_and_a_snapshot_is_sent_once(spawn, runs):
-    join(runs, spawn(slurm()), report(signal="host", work=0.2, stack=["a"]), report(signal="host", work=0.4))
+    still = {"signal": "host", "idle_s": 60}
+    join(runs, spawn(slurm()), report(**still, work=0.2, stack=["a"]), report(**still, work=0.4))
     [first], [second] = taken(runs), taken(runs)
     assert (first["work"], first["stack"]) == (0.3, ["a"])
     assert not {"work", "stack"} & second.keys()

@@ -1,0 +1,80 @@
+"""Python stacks taken from outside with py-spy, for ranks whose probe cannot answer or that have none."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import shutil
+from typing import Any
+
+from collectors.clock import uptime
+from collectors.commands import output_of
+from collectors.jobs.runs import Run, Runs
+from collectors.jobs.stacks import describe_threads
+from collectors.source import Sink, Source, Status
+
+TIMEOUT_S = 10
+TRIES = 2  # py-spy reads a process that runs on, and so can catch it in the middle of a change
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
+
+
+class Stacks(Source):
+    name = "stacks"
+    interval_s = 1
+
+    def __init__(self, sink: Sink, runs: Runs) -> None:
+        super().__init__(sink)
+        self._runs = runs
+        self._taken: dict[int, float] = {}  # by pid, the uptime at which its stacks were last taken
+        self._status = Status("ok")
+
+    def poll(self) -> Status:
+        program = shutil.which("py-spy")
+        if not program:
+            return Status("absent", "py-spy is not installed")
+        wanted = [(run, pid, since) for run in self._runs.all() for pid, since in _unable_to_answer(run).items()]
+        self._taken = {pid: self._taken[pid] for _, pid, _ in wanted if pid in self._taken}
+        for run, pid, since in wanted:
+            if self._taken.get(pid, -math.inf) < since:
+                self._taken[pid] = uptime()
+                self._take(program, run, pid)
+        return self._status
+
+    def _take(self, program: str, run: Run, pid: int) -> None:
+        for _ in range(TRIES):
+            try:
+                # Without --nonblocking it would pause the rank, and with --locals it would read the user's data.
+                output = output_of(program, "dump", "--pid", str(pid), "--json", "--nonblocking", timeout_s=TIMEOUT_S)
+            except OSError as error:
+                self._status = Status("blind", str(error))
+                continue
+            with contextlib.suppress(*_MALFORMED):
+                self._runs.add_stacks(run, pid, stacks_in(json.loads(output), pid))
+                self._status = Status("ok")
+                return
+
+
+def stacks_in(threads: list[dict[str, Any]], pid: int) -> dict[str, Any]:
+    """Describe py-spy's list of threads as the probe would have."""
+    threads = [thread for thread in threads if thread["thread_name"] != "rankwatch-probe"]
+    named_main = [
+        thread for thread in threads if thread["thread_name"] == "MainThread" or thread["os_thread_id"] == pid
+    ]
+    main = named_main[0] if named_main else threads[-1]  # the oldest comes last
+    others = sorted((thread for thread in threads if thread is not main), key=lambda thread: not thread["owns_gil"])
+    return describe_threads(_frames(main), [_frames(thread) for thread in others])
+
+
+def _frames(thread: dict[str, Any]) -> list[str]:
+    return [f"{frame['filename']}:{frame['line']} in {frame['name']}" for frame in thread["frames"]]
+
+
+def _unable_to_answer(run: Run) -> dict[int, float]:
+    """Return the ranks whose probe is silent, and in a confirmed hang those that have none, each with since when."""
+    probed, hang_began = dict(run.ranks), run.hang_began
+    found = {pid: rank.heard_at for pid, rank in probed.items() if rank.state(uptime()) in ("silent", "stopped")}
+    if hang_began is not None:
+        unprobed = [process for pid, process in list(run.processes.items()) if pid not in probed]
+        found |= {process.pid: hang_began for process in unprobed if process.state}
+    return found
