@@ -14,7 +14,7 @@ from dashboard import outbound
 from dashboard.alerts.models import Channel, Delivery
 from dashboard.alerts.notice import cut
 from dashboard.alerts.receivers import RECEIVERS, receiver_of
-from dashboard.alerts.receivers.receiver import NotDelivered
+from dashboard.alerts.receivers.receiver import NotDelivered, Receiver
 from dashboard.alerts.redaction import redact
 from dashboard.audit.models import record
 from dashboard.background import in_background
@@ -67,11 +67,26 @@ def _send_one(channel: Channel, now: datetime) -> float | None:
         Channel.with_former_addresses.filter(pk=channel.pk).update(repeated_at=now)
     # The least tried goes first, so one message that the receiver chokes on holds up no other subject.
     elif delivery := _due(now).filter(channel=channel).order_by("attempts", "pk").first():
+        if held_until := _held_until(delivery, receiver, now):
+            Delivery.objects.filter(pk=delivery.pk).update(due_at=held_until)
+            return 0
         failure = _attempt(channel, partial(receiver.send, delivery))
         _record(delivery, failure, timezone.now())
     else:
         return None
     return max(failure.wait_s, _PAUSE_AFTER_FAILURE_S) if failure else receiver.gap_s
+
+
+def _held_until(delivery: Delivery, receiver: Receiver, now: datetime) -> datetime | None:
+    """When an alert's end may be sent, if the receiver has not yet had the time to notify anybody of the alert."""
+    if not delivery.ends or not receiver.shortest_alert or delivery.notice.ends_at_once:
+        return None
+    sent = Delivery.objects.filter(channel=delivery.channel_id, subject=delivery.subject, state=Delivery.State.SENT)
+    previous = sent.filter(pk__lt=delivery.pk).order_by("pk").last()
+    if not previous or previous.ends or not previous.tried_at:
+        return None
+    until = previous.tried_at + receiver.shortest_alert
+    return until if until > now else None
 
 
 def _wait_for_key(channel: Channel) -> float:

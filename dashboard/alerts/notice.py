@@ -15,6 +15,7 @@ class Notice(Struct, frozen=True, kw_only=True):
     source: str = "rankwatch"
     labels: dict[str, str] = {}  # to route on
     former_labels: dict[str, str] = {}  # of the message before, where they differ
+    ends_at_once: bool = False  # a person ended it, or another alert took over, so nobody need be notified first
 
 
 def cut(text: str, longest: int) -> str:

@@ -42,6 +42,17 @@ def enqueue(
     return delivery
 
 
+def withdraw_ending(channel: Channel, subject: str) -> bool:
+    """Take back a subject's end if it has not gone out, and say whether the subject is thereby open again."""
+    deliveries = channel.deliveries.filter(subject=subject)
+    waiting = deliveries.filter(is_latest=True, ends=True, state=Delivery.State.PENDING, attempts=0)
+    previous = deliveries.filter(is_latest=False).order_by("pk").last()
+    if not previous or previous.ends or not waiting.delete()[0]:
+        return False
+    deliveries.filter(pk=previous.pk).update(is_latest=True)
+    return True
+
+
 @transaction.atomic
 def retry(delivery: Delivery, who: str) -> None:
     """Raises ValidationError."""

@@ -5,14 +5,16 @@ from typing import Any
 
 from dashboard.alerts import storms
 from dashboard.alerts.models import Alert, Channel
-from dashboard.alerts.outbox import enqueue
+from dashboard.alerts.outbox import enqueue, withdraw_ending
+from dashboard.alerts.receivers import RECEIVERS
 from dashboard.alerts.wording import about_incident, payload_of
 from dashboard.incidents.models import Incident
 from dashboard.incidents.planned import nodes_of
 from triage.lifecycle import Severity
 from triage.vocabulary import Action
 
-_FRESH = timedelta(minutes=1)  # an incident that is over as soon as it is known is still news
+# An incident that is already over is still news, also where only later evidence shows that a channel takes it.
+_FRESH = timedelta(hours=1)
 
 
 def tell(incident: Incident, is_quiet: bool, now: datetime) -> None:
@@ -25,14 +27,17 @@ def tell(incident: Incident, is_quiet: bool, now: datetime) -> None:
         if alert and alert.is_firing:
             if not is_quiet and incident.is_unresolved and _is_news(alert, incident):
                 _update(alert, incident, now)
-        elif not is_quiet and _is_for(channel, incident, alert, now):
+        elif alert and not incident.is_unresolved:
+            if not is_quiet and _is_news(alert, incident):
+                _end_again(alert, incident, now)
+        elif not is_quiet and _is_for(channel, incident, now):
             alert = _open(alert or Alert(channel=channel, incident=incident), incident, now)
         if alert and alert.is_firing and not incident.is_unresolved:
-            _end(alert, incident, now)
+            _end(alert, incident, is_quiet, now)
 
 
-def _is_for(channel: Channel, incident: Incident, ended: Alert | None, now: datetime) -> bool:
-    is_fresh = not ended and max(now - _FRESH, channel.created_at) <= incident.opened_at
+def _is_for(channel: Channel, incident: Incident, now: datetime) -> bool:
+    is_fresh = max(now - _FRESH, channel.created_at) <= incident.opened_at
     if not channel.enabled or incident.severity not in channel.severities or not (incident.is_unresolved or is_fresh):
         return False
     return channel.takes(incident.cause, nodes_of(incident, incident.verdict) if channel.labels else ())
@@ -74,13 +79,36 @@ def _update(alert: Alert, incident: Incident, now: datetime) -> None:
     _note(alert, incident)
 
 
-def _end(alert: Alert, incident: Incident, now: datetime) -> None:
+def _end(alert: Alert, incident: Incident, is_quiet: bool, now: datetime) -> None:
     alert.is_firing = False
     alert.save()
     if alert.digest:
         storms.end_if_over(alert.digest, now)
-    else:
-        _send(alert, incident, "resolved", now)
+        return
+    if not is_quiet and _is_news(alert, incident):
+        if _reads_only_open_alerts(alert.channel):
+            _send(alert, incident, "updated", now)
+        _note(alert, incident)
+    _send(alert, incident, "resolved", now)
+
+
+def _end_again(alert: Alert, incident: Incident, now: datetime) -> None:
+    """Send a verdict that changed after the alert ended. What a receiver has closed is not opened again for it."""
+    _note(alert, incident)
+    if alert.digest:
+        return
+    if _reads_only_open_alerts(alert.channel) and withdraw_ending(alert.channel, _subject(incident)):
+        _send(alert, incident, "updated", now)
+    _send(alert, incident, "resolved", now)
+
+
+def _reads_only_open_alerts(channel: Channel) -> bool:
+    """Such a receiver takes no new verdict from the message that ends an alert."""
+    return RECEIVERS[channel.kind].shortest_alert is not None
+
+
+def _subject(incident: Incident) -> str:
+    return f"incident {incident.pk}"
 
 
 def _note(alert: Alert, incident: Incident) -> None:
@@ -90,4 +118,4 @@ def _note(alert: Alert, incident: Incident) -> None:
 
 def _send(alert: Alert, incident: Incident, what: str, now: datetime) -> None:
     notice = about_incident(incident, alert.channel)
-    enqueue(alert.channel, f"incident {incident.pk}", f"incident.{what}", notice, payload_of(incident), now)
+    enqueue(alert.channel, _subject(incident), f"incident.{what}", notice, payload_of(incident), now)

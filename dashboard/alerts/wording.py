@@ -29,9 +29,10 @@ def about_incident(incident: Incident, channel: Channel) -> Notice:
         "Drain": some([f"{one.node} is {one.in_words}" for one in incident.drains.active().select_related("node")]),
     }
     labels = {"incident": str(incident.pk), "severity": incident.severity, "cause": incident.cause}
+    ending = None if incident.is_unresolved else _ending(incident)
     return Notice(
         title=incident.summary,
-        body=cut(verdict.reason if incident.is_unresolved else _how_it_ended(incident), _LONGEST_FACT * 2),
+        body=cut(verdict.reason if incident.is_unresolved else _how_it_ended(ending), _LONGEST_FACT * 2),
         severity=incident.severity,
         url=channel.link(reverse("incident", args=[incident.pk])),
         started_at=incident.started_at,
@@ -39,6 +40,7 @@ def about_incident(incident: Incident, channel: Channel) -> Notice:
         source=hosts(culprit.nodes) or some(culprit.parts) or "rankwatch",
         labels={"alertname": "RankwatchIncident", **labels}
         | ({"node": culprit.nodes[0]} if len(culprit.nodes) == 1 else {}),
+        ends_at_once=ending is not None and (bool(ending.who) or ending.what == Change.What.MERGED),
     )
 
 
@@ -64,6 +66,9 @@ def _size(value: object) -> int:
     return len(msgspec.json.encode(value))
 
 
-def _how_it_ended(incident: Incident) -> str:
-    change = incident.changes.filter(what__in=[Change.What.RESOLVED, Change.What.MERGED]).last()
+def _ending(incident: Incident) -> Change | None:
+    return incident.changes.filter(what__in=[Change.What.RESOLVED, Change.What.MERGED]).last()
+
+
+def _how_it_ended(change: Change | None) -> str:
     return f"{f'{change.who} resolved it. ' if change.who else ''}{change.note}".strip() if change else ""

@@ -13,18 +13,22 @@ from dashboard.alerts.models import Delivery
 from dashboard.alerts.receivers.receiver import Receiver
 
 _ROUTE = "/api/v2/alerts"
-_LASTS = timedelta(minutes=5)
+# By default an alert waits 30 s in a new group (group_wait), and up to 5 minutes in one that exists (group_interval).
+_NOTIFIES_WITHIN = timedelta(minutes=6)
+_LASTS = _NOTIFIES_WITHIN + timedelta(minutes=1)  # unless it is repeated
+_END_IS_REPEATED_FOR = timedelta(minutes=5)
 
 
 class Alertmanager(Receiver):
     repeats_every = timedelta(minutes=1)
+    shortest_alert = _NOTIFIES_WITHIN
 
     def send(self, delivery: Delivery) -> None:
         self._post([delivery], timezone.now())
 
     def repeat(self, now: datetime) -> bool:
         told = self.channel.deliveries.filter(is_latest=True, state=Delivery.State.SENT)
-        if standing := list(told.filter(Q(ends=False) | Q(tried_at__gt=now - _LASTS)).defer("data")):
+        if standing := list(told.filter(Q(ends=False) | Q(tried_at__gt=now - _END_IS_REPEATED_FOR)).defer("data")):
             self._post(standing, now)
         return bool(standing)
 

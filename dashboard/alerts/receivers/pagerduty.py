@@ -1,6 +1,7 @@
 """PagerDuty's Events API, version 2."""
 
 import re
+from datetime import timedelta
 from typing import Any
 
 import msgspec
@@ -16,6 +17,8 @@ _SUMMARY, _SOURCE = 1024, 255
 
 class PagerDuty(Receiver):
     gap_s = 0.5
+    # It notifies only while an incident is triggered, and a person's rules may wait some minutes before they call.
+    shortest_alert = timedelta(minutes=6)
 
     def prepare(self) -> None:
         self.channel.url = self.channel.url or _URL

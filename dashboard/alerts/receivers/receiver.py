@@ -23,6 +23,8 @@ class Receiver(ABC):
     schemes: ClassVar[tuple[str, ...]] = ("https", "http")
     gap_s: ClassVar[float] = 0  # between two messages
     repeats_every: ClassVar[timedelta | None] = None
+    # For a receiver that notifies nobody of an alert that has ended: how long each must stay open there.
+    shortest_alert: ClassVar[timedelta | None] = None
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel

@@ -89,6 +89,9 @@ def test_pagerduty(channel, nasty_incident, receiver):
 def test_a_test_leaves_nothing_open_in_pagerduty(channel, call, receiver):
     call(f"channels/{channel('pagerduty', secret='R' * 32)['id']}/test")
     deliver()
+    assert [request.json["event_action"] for request in receiver.requests] == ["trigger"]
+    Delivery.objects.update(tried_at=timezone.now() - timedelta(minutes=6))
+    deliver(without_waiting=True)
     assert [request.json["event_action"] for request in receiver.requests] == ["trigger", "resolve"]
 
 

@@ -1,7 +1,9 @@
 """From a kernel log to a receiver, through real processes."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -72,33 +74,55 @@ def test_200_nodes_at_once_trip_the_breaker_and_send_one_digest(server, receiver
     assert server.get("breaker")["tripped_at"]
 
 
-@pytest.mark.rig
-@pytest.mark.embedded
-def test_alertmanager_shows_the_alert_then_its_correction_and_then_its_end(server, receiver, tmp_path):
-    def alerts():
-        try:
-            return [one["labels"] for one in httpx.get(f"http://{address}/api/v2/alerts").json()]
-        except httpx.TransportError:
-            return None
-
+@contextmanager
+def alertmanager(folder, receiver, timing=""):
+    """Yields the address of a real one, which passes its notifications on to `receiver`."""
     address = f"127.0.0.1:{free_port()}"
-    (tmp_path / "alertmanager.yml").write_text(
-        "route: {receiver: hook, group_wait: 0s, group_interval: 1s}\n"
+    (folder / "alertmanager.yml").write_text(
+        f"route: {{receiver: hook, {timing}}}\n"
         f"receivers: [{{name: hook, webhook_configs: [{{url: '{receiver.url}'}}]}}]\n"
     )
     command = [program("prometheus-alertmanager", "prometheus-alertmanager"), f"--web.listen-address={address}"]
     command += ["--cluster.listen-address=", "--config.file=alertmanager.yml", "--storage.path=alerts"]
-    with process(command, cwd=tmp_path):
-        eventually(lambda: alerts() == [])
-        add_channel(server, f"http://{address}", "alertmanager")
+    with process(command, cwd=folder):
+        eventually(lambda: alerts_in(f"http://{address}") == [])
+        yield f"http://{address}"
+
+
+def alerts_in(url):
+    try:
+        return [alert["labels"] for alert in httpx.get(f"{url}/api/v2/alerts").json()]
+    except httpx.TransportError:
+        return None
+
+
+@pytest.mark.rig
+@pytest.mark.embedded
+def test_alertmanager_at_its_defaults_notifies_of_a_crash_that_is_over_at_once(server, receiver, tmp_path):
+    with alertmanager(tmp_path, receiver) as url:
+        add_channel(server, url, "alertmanager", severities=["info"])
+        now = time.time()
+        job = {"id": "7", "state": "failed", "started_at": now - 60, "ended_at": now}
+        line = {"source": "job", "job": "7", "time": now, "text": "[rank0]: ValueError: shard 17 is corrupt"}
+        server.post(batch("n1", jobs=[job], logs=[line]))
+        eventually(lambda: server.get("incidents", status="resolved"))
+        [notified] = eventually(lambda: receiver.requests)[0].json["alerts"]
+    assert (notified["status"], notified["labels"]["cause"]) == ("firing", "software.error")
+
+
+@pytest.mark.rig
+@pytest.mark.embedded
+def test_alertmanager_shows_the_alert_then_its_correction_and_then_its_end(server, receiver, tmp_path):
+    with alertmanager(tmp_path, receiver, "group_wait: 0s, group_interval: 1s") as url:
+        add_channel(server, url, "alertmanager")
         server.post(xid_79("n1"))
-        [labels] = eventually(alerts)
+        [labels] = eventually(lambda: alerts_in(url))
         id = labels.pop("incident")
         assert labels == {"alertname": "RankwatchIncident", "cause": "gpu.fault", "node": "n1", "severity": "critical"}
         [passed_on] = eventually(lambda: receiver.requests)[0].json["alerts"]
         assert "Xid 79" in passed_on["annotations"]["summary"]
 
         admin(server, f"incidents/{id}/correction", "PUT", cause="host.pcie", note="the riser")
-        eventually(lambda: [one["cause"] for one in alerts()] == ["host.pcie"])
+        eventually(lambda: [alert["cause"] for alert in alerts_in(url)] == ["host.pcie"])
         admin(server, f"incidents/{id}/resolve")
-        eventually(lambda: alerts() == [] and receiver.requests[-1].json["status"] == "resolved")
+        eventually(lambda: alerts_in(url) == [] and receiver.requests[-1].json["status"] == "resolved")
