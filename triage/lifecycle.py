@@ -1,6 +1,6 @@
 """How serious a fault is, and when it is over."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ JOB_NOTICES_S = 900  # NCCL's ten-minute timeout, and the teardown after it
 HISTORY_S = 300  # evidence from longer than this before a node enrolled is history
 # How long an event that calls for no repair must not recur.
 QUIET_S = dict.fromkeys((Action.NONE, Action.FIX_JOB, Action.RESTART_JOB), CRASH_LOOP_S) | {Action.INVESTIGATE: 86400}
+GPU_MISSING = "gpu.missing"  # its value is how many GPUs the node had
 HISTORIC = "History from before the node enrolled. Nothing since has confirmed it."
 _STAYED_AWAY = f"It cleared, and stayed away for {STABLE_S // 60} minutes."
 
@@ -30,6 +31,9 @@ class NodeHistory(NamedTuple):
     read_at: Mapping[str, float]  # the newest reading of the GPU now in each slot, by PCI address and by UUID
     boots: Sequence[float] = ()
     replaced_at: Mapping[str, float] = {}  # when each slot last got another GPU, by the same keys
+    occupants: Mapping[str, str] = {}  # the UUID now in each slot
+    empty_slots: Collection[str] = ()  # those that held a GPU, and in which the agent has since found none
+    filled_at: float = 0  # when the newest of its GPUs was put in
 
 
 class Resolution(NamedTuple):
@@ -68,10 +72,13 @@ def job_resolution(
 
 
 def _end_of(seen: Observation, fault: Fault, action: Action, node: NodeHistory) -> Resolution | None:
+    if seen.name == GPU_MISSING:
+        is_complete = len(node.occupants) >= (seen.value or 0)
+        return Resolution(max(node.filled_at, seen.last), "The node has all its GPUs again.") if is_complete else None
     on_gpu = bool(seen.pci or seen.gpu)
-    if on_gpu and seen.place in node.read_at and node.replaced_at.get(seen.place, 0) > seen.last:
-        return Resolution(node.replaced_at[seen.place], "Another GPU has taken the slot, and it reads clean.")
     reboot = min((boot for boot in node.boots if boot > seen.last), default=None)
+    if on_gpu and (departure := _departure(seen, node, reboot)):
+        return departure
     if seen.meaning.condition:
         if cleared := fault.cleared_at(seen):
             return Resolution(cleared + STABLE_S, _STAYED_AWAY)
@@ -97,6 +104,17 @@ def _end_of(seen: Observation, fault: Fault, action: Action, node: NodeHistory) 
     # A GPU that the agent has never read, on a node whose other GPUs it reads, has not come back.
     reads_clean = not on_gpu or not node.read_at or node.read_at.get(seen.place, 0) >= end.time
     return end if reads_clean else None
+
+
+def _departure(seen: Observation, node: NodeHistory, reboot: float | None) -> Resolution | None:
+    """A GPU's fault is no longer the node's once the GPU has left. Whatever takes its place has faults of its own."""
+    if seen.gpu in node.occupants.values():
+        return None
+    if node.replaced_at.get(seen.place, 0) > seen.last:
+        return Resolution(node.replaced_at[seen.place], "Another GPU has taken the slot.")
+    if reboot and seen.place in node.empty_slots:
+        return Resolution(reboot, "The node has rebooted, and the GPU is no longer in it.")
+    return None
 
 
 def _reset_after(seen: Observation, fault: Fault) -> float | None:

@@ -5,17 +5,22 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from collectors import state
+from collectors import state, sysfs
 from collectors.gpus.device import Report
 from collectors.signals import GpuState
 from collectors.source import Gpu
 
 log = logging.getLogger(__name__)
 
+_GPU_CLASSES = ("0x03", "0x12")  # PCI's display controllers and processing accelerators
+
 
 class Inventory:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, pci_devices: Path) -> None:
         self._path = path
+        self._pci_devices = pci_devices
+        self._answering: set[str] = set()
+        self._counted: set[str] = set()  # the vendor's library has a device at their index, which will not say its UUID
         self._gpus: dict[str, Gpu] = {}
         self._vanished: set[str] = set()
         try:
@@ -27,7 +32,8 @@ class Inventory:
 
     @property
     def gpus(self) -> list[Gpu]:
-        return list(self._gpus.values())
+        """Of one that does not answer, `on_bus` tells a dead GPU from an empty slot, where that can be seen."""
+        return [gpu if uuid in self._answering else self._with_presence(gpu) for uuid, gpu in self._gpus.items()]
 
     def update(self, reports: Sequence[Report]) -> None:
         gpus = self._gpus
@@ -40,7 +46,7 @@ class Inventory:
         if gpus != self._gpus:
             self._gpus = gpus
             try:
-                state.save(self._path, self.gpus)
+                state.save(self._path, list(gpus.values()))
             except OSError as error:
                 log.warning("Cannot save %s: %s", self._path, error.strerror)
 
@@ -53,9 +59,20 @@ class Inventory:
         for gpu in sorted(missing, key=lambda gpu: gpu["uuid"] in self._vanished):
             if gpu.get("index") in nameless:
                 states[gpu["uuid"]] = nameless.pop(gpu["index"])
+        named = {report["uuid"] for report in reports if "uuid" in report}
+        self._counted = states.keys() - named
         unplaced = {gpu["uuid"] for gpu in missing} - states.keys()
         slow = (one for one in reports if "error" not in one or one["state"] == GpuState.HUNG)
         if not any(one["index"] in nameless for one in slow):  # else a missing GPU may be the one that is slow
             self._vanished = unplaced
             states |= dict.fromkeys(unplaced, GpuState.LOST)
-        return {uuid: state for uuid, state in states.items() if state is not None}
+        known = {uuid: state for uuid, state in states.items() if state is not None}
+        self._answering = (self._answering - known.keys()) | named  # one that is only late still counts
+        return known
+
+    def _with_presence(self, gpu: Gpu) -> Gpu:
+        if "pci" in gpu and sysfs.text(self._pci_devices / gpu["pci"] / "class").startswith(_GPU_CLASSES):
+            return gpu | {"on_bus": True}
+        if "pci" in gpu and any(self._pci_devices.glob("*")):
+            return gpu | {"on_bus": False}
+        return gpu | {"on_bus": True} if gpu["uuid"] in self._counted else gpu

@@ -44,7 +44,7 @@ class Gpus(Source):
         vendor = AMD if self._has_a_gpu_of(AMD) and not self._has_a_gpu_of(NVIDIA) else NVIDIA
         self.name, self._library = vendor.module, vendor.library
         self._lock_file = state_dir / f"{self.name}.lock"
-        self._inventory = Inventory(state_dir / "gpus.json")
+        self._inventory = Inventory(state_dir / "gpus.json", self._pci_devices)
         self._xids = Folder()
         self._child: Child | None = None
         self._deadline = self._retry_at = 0.0
@@ -97,9 +97,9 @@ class Gpus(Source):
             return self._give_up(Status("blind", f"{self._library} fails on every GPU: {reports[0]['error']}"))
         self._retry_s = FIRST_RETRY_S
         self._inventory.update(reports)
+        states = self._inventory.states(reports)
         self.sink.inventory(self._inventory.gpus)
         fast = {one["uuid"]: one["fast"] for one in reports if "fast" in one}
-        states = self._inventory.states(reports)
         self.sink.readings({uuid: fast.get(uuid, {}) | {"gpu_state": state} for uuid, state in states.items()})
         if slow := {one["uuid"]: one["slow"] for one in reports if "slow" in one}:
             self.sink.readings(slow, SLOW_FRESH_S)

@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from django.http import HttpRequest
 from django.utils import timezone
@@ -26,6 +26,13 @@ class GpuOut(Schema):
     utilization_pct: float | None
 
 
+class ConflictOut(Schema):
+    kind: Literal["uuid", "name"] = Field(description="What is in use twice: a GPU's UUID, or the node's name")
+    summary: str
+    gpus: list[str] = Field(description="The shared UUIDs, or those of the other machine with this name")
+    nodes: list[str] = Field(description="Other nodes that report those UUIDs")
+
+
 class NodeOut(Schema):
     name: str
     health: Health
@@ -38,6 +45,7 @@ class NodeOut(Schema):
     sources: dict[str, dict[str, str]]
     power_w: float | None = Field(description="Of the whole node")
     gpus: list[GpuOut]
+    conflicts: list[ConflictOut]
 
 
 class NodePage(Schema):
@@ -73,6 +81,7 @@ def _node(found: NodeHealth) -> dict[str, Any]:
         "sources": node.sources,
         "power_w": found.host and found.host.power_w,
         "gpus": [_gpu(gpu) for gpu in found.gpus],
+        "conflicts": [conflict._asdict() for conflict in found.conflicts],
     }
 
 

@@ -1,8 +1,10 @@
+from collections.abc import Iterable
 from datetime import datetime
 
 from django.conf import settings
 from django.db import models
 
+from dashboard.clock import moment
 from dashboard.fleet.latest import Latest, unpack
 
 PROMETHEUS = "prometheus"  # the one source of a node that has no agent
@@ -23,6 +25,8 @@ class Node(models.Model):
     agent_version = models.CharField(max_length=64, blank=True)
     boot_id = models.CharField(max_length=64, blank=True)
     booted_at = models.DateTimeField(null=True)
+    gpu_count = models.PositiveSmallIntegerField(default=0, help_text="When its agent last looked for every GPU")
+    namesake = models.JSONField(default=dict, help_text="The boot_id and gpus of another machine with this name")
 
     objects = NodeQuerySet.as_manager()
 
@@ -75,6 +79,8 @@ class NodeState(models.Model):
     described_at = models.DateTimeField(null=True)
     description_digest = models.BigIntegerField(default=0)
     jobs_digest = models.BigIntegerField(default=0)
+    is_inventory_pending = models.BooleanField(default=False, help_text="Its next readings must show where GPUs are")
+    namesake_heard_at = models.DateTimeField(null=True, help_text="When another machine last used its name")
 
     read_at = models.DateTimeField(null=True, help_text="Of its newest reading")
     latest_data = models.BinaryField(default=b"", help_text="By device: a fleet.latest.Latest, in MessagePack")
@@ -91,6 +97,9 @@ class NodeState(models.Model):
 
     def is_heard(self, now: datetime) -> bool:
         return not self.stopped and now - self.heard_at <= settings.SILENT_AFTER
+
+    def has_a_namesake(self, now: datetime) -> bool:
+        return self.namesake_heard_at is not None and now - self.namesake_heard_at <= settings.SILENT_AFTER
 
 
 class Boot(models.Model):
@@ -126,6 +135,12 @@ class Gpu(models.Model):
         return self.uuid
 
 
+class PlacementQuerySet(models.QuerySet["Placement"]):
+    def held_by(self, nodes: Iterable[object]) -> "PlacementQuerySet":
+        """The GPUs that these nodes hold now, in the order in which pages show them."""
+        return self.filter(node__in=nodes, until=None).order_by("gpu__index", "pci", "gpu__uuid")
+
+
 class Placement(models.Model):
     """A GPU's stay in a slot."""
 
@@ -134,9 +149,50 @@ class Placement(models.Model):
     pci = models.CharField(max_length=16, blank=True)
     since = models.DateTimeField()
     until = models.DateTimeField(null=True)
+    first_seen_at = models.DateTimeField(null=True, help_text="By a reading, or in the driver's log")
+    last_seen_at = models.DateTimeField(null=True, help_text="Until it ends, the node's latest readings may be newer")
+    is_shared = models.BooleanField(default=False, help_text="Another node has held the same UUID during this stay")
+
+    objects = PlacementQuerySet.as_manager()
 
     class Meta:
         ordering = ["since", "id"]
 
     def __str__(self) -> str:
         return f"GPU {self.gpu_id} at {self.pci}"
+
+    @property
+    def first_seen(self) -> datetime:
+        return self.first_seen_at or self.since
+
+    @property
+    def last_seen(self) -> datetime | None:
+        """When the GPU last proved that it was here. None if it has only been listed."""
+        reading = None if self.until else self.node.state.latest.get(self.gpu.uuid)
+        return max(filter(None, (self.last_seen_at, reading and moment(reading.time))), default=None)
+
+    def was_seen_since(self, time: datetime) -> bool:
+        last_seen = self.last_seen
+        return last_seen is not None and last_seen >= time
+
+    def covers(self, time: datetime) -> bool:
+        return self.since <= time and (self.until is None or time < self.until)
+
+    def overlaps(self, other: "Placement") -> bool:
+        """Whether each was seen after the other had begun, which one GPU in two nodes cannot be."""
+        return self.was_seen_since(other.first_seen) and other.was_seen_since(self.first_seen)
+
+    def end(self, until: datetime) -> None:
+        self.last_seen_at = self.last_seen
+        self.since, self.until, self.is_shared = min(self.since, until), until, False
+        self.save()
+
+
+class SlotChange(models.Model):
+    """Work for triage: from this time on, a node's evidence may have been given to the wrong GPU."""
+
+    node = models.ForeignKey(Node, models.CASCADE, related_name="slot_changes")
+    since = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"change of slots in node {self.node_id}"

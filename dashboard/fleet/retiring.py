@@ -10,6 +10,7 @@ from dashboard.audit.models import record
 from dashboard.drains.models import Drain
 from dashboard.fleet.hostlists import fold
 from dashboard.fleet.models import Gpu, Node, NodeState, Placement
+from dashboard.fleet.moves import update_whereabouts
 from dashboard.incidents.models import Incident
 from dashboard.jobs.models import Allocation
 
@@ -25,7 +26,11 @@ def retire(names: Collection[str], who: str) -> None:
     if drain := Drain.objects.active().filter(node__in=nodes).first():
         raise ValidationError(f"End the drain of {drain.node} first.")
     NodeState.objects.filter(node__in=nodes).update(retired=True, stopped=True, description_digest=0, jobs_digest=0)
-    Placement.objects.filter(node__in=nodes, until=None).update(until=now)
+    nodes.update(gpu_count=0)
+    held = Placement.objects.filter(node__in=nodes, until=None)
+    shared = list(held.filter(is_shared=True).values_list("gpu", flat=True))
+    held.update(until=now, is_shared=False)
     Allocation.objects.filter(node__in=nodes, released_at=None).update(released_at=now)
     Gpu.objects.filter(node__in=nodes).update(node=None)
+    update_whereabouts(shared)
     record(who, "nodes", f"Retired {fold(names)}.")

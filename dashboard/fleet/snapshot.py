@@ -34,6 +34,7 @@ class NodeBrief(NamedTuple):
     groups: dict[str, str]  # its rack, job and model; empty for none
     heard_at: datetime
     has_wrong_clock: bool
+    has_a_conflict: bool
     gpus: str  # a letter for the health of each
     temperatures_c: list[float | None]
     powers_w: list[float | None]
@@ -133,6 +134,7 @@ def _brief(found: NodeHealth, job: str, now: datetime) -> NodeBrief:
         },
         heard_at=node.state.heard_at,
         has_wrong_clock=bool(node.state.clock_correction_s),
+        has_a_conflict=bool(found.conflicts),
         gpus="".join([LETTERS[gpu.health] for gpu in gpus]),
         temperatures_c=[gpu.current.temperature_c for gpu in gpus],
         powers_w=[gpu.current.power_w for gpu in gpus],

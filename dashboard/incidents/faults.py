@@ -48,6 +48,12 @@ def update_faults(node: Node, slots: Slots, new: Sequence[Observation], now: dat
     return [rows[home] if home else None for home in result.homes]
 
 
+def rewrite_fault(row: NodeFault, observations: Sequence[Observation], slots: Slots, now: datetime) -> None:
+    """Replace a fault's observations. The caller revises its incident."""
+    _write(Fault.of(observations), row, _history(row.node, slots), now)
+    row.save()
+
+
 def _may_concern(new: Sequence[Observation]) -> Q:
     concerned = Q(ended_at=None)
     if new:
@@ -66,6 +72,9 @@ def _history(node: Node, slots: Slots) -> NodeHistory:
         read_at={place: times[uuid] for place, uuid in slots.occupants().items() if uuid in times},
         boots=[start.timestamp() for start in starts if start],
         replaced_at=slots.replaced_at(),
+        occupants=slots.occupants(),
+        empty_slots=() if node.state.is_inventory_pending else slots.empty(),
+        filled_at=slots.filled_at(),
     )
 
 

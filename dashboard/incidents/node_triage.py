@@ -13,6 +13,7 @@ from dashboard.incidents.evidence import EVENTS_A_PASS, Evidence
 from dashboard.incidents.faults import update_faults
 from dashboard.incidents.findings import load_stretch, record_findings
 from dashboard.incidents.models import RECHECK, JobFailure, JobTriageRequest, NodeFault, TriageRequest
+from dashboard.incidents.refiling import refile, take_slot_changes
 from dashboard.incidents.relapses import escalated
 from dashboard.rules.models import site_rules
 from triage.lifecycle import JOB_NOTICES_S
@@ -36,11 +37,13 @@ def triage_node(node_id: int, now: datetime, most_events: int = EVENTS_A_PASS) -
         if not TriageRequest.objects.filter(pk__in=[request.pk for request in requests]).delete()[0]:
             return Sequel()
         undecided = stretch is not None and record_findings(node, stretch, site, now)
+        slots_changed_since = take_slot_changes(node)
         slots = Slots(node)
+        refiled = refile(node, slots, slots_changed_since, site, now) if slots_changed_since else []
         evidence = Evidence(node, slots, site, most_events, now)
         homes = update_faults(node, slots, escalated(node, evidence.observations, site), now)
         evidence.file([home.incident_id if home else None for home in homes])
-        news = _failures_near({home for home in homes if home})
+        news = _failures_near({home for home in (*homes, *refiled) if home})
         JobTriageRequest.objects.bulk_create(JobTriageRequest(job_id=job, about=time, due_at=now) for job, time in news)
 
         more = evidence.is_cut_short or (stretch is not None and stretch.is_cut_short)

@@ -43,7 +43,7 @@ def accept(arrivals: Sequence[Arrival]) -> list[Reply]:
     cost_s = (time.monotonic() - began) / len(arrivals)
     hangs = hung_for_s({run for arrival in arrivals for run in _runs_that_may_hang(arrival)}, arrivals[-1].received_at)
     return [
-        _reply(arrival, duplicate, cost_s, hangs)
+        _reply(arrival, duplicate, cost_s, hangs, arrival in stored.of_namesakes)
         for arrival, duplicate in zip(arrivals, stored.duplicates, strict=True)
     ]
 
@@ -61,9 +61,11 @@ def _runs_that_may_hang(arrival: Arrival) -> set[str]:
     return {job.run for job in batch.jobs or () if job.run and not job.ended_at} - moving
 
 
-def _reply(arrival: Arrival, duplicate: bool, cost_s: float, hangs: dict[str, float]) -> Reply:
+def _reply(arrival: Arrival, duplicate: bool, cost_s: float, hangs: dict[str, float], is_of_a_namesake: bool) -> Reply:
     batch, interval_s = arrival.batch, settings.BATCH_INTERVAL.total_seconds()
     reply: Reply = {"duplicate": duplicate, "interval_s": interval_s}
+    if is_of_a_namesake:  # it must not claim files, or pass a check, for the machine that has the name
+        return reply
     if claims := settle(batch.node, batch.claims, arrival.received_at):
         reply["claims"] = claims
     if hangs and (own := {job.run: hangs[job.run] for job in batch.jobs or () if job.run in hangs}):

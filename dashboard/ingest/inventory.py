@@ -1,98 +1,220 @@
 """Records what a node says about itself and its GPUs."""
 
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from django.db import IntegrityError, transaction
-from django.db.models import Q
 
 from collectors.signals import GPU_SIGNALS, signals_of
-from dashboard.fleet.models import Gpu, Node, Placement, SiteLabels
+from dashboard.clock import moment
+from dashboard.fleet.models import Gpu, Node, Placement, SiteLabels, SlotChange
+from dashboard.fleet.moves import is_read_recently, settle_moves, update_whereabouts
+from dashboard.fleet.placing import Proof, Sighting, SlotRecord
 from dashboard.ingest import schema
+from dashboard.ingest.missing import GpuCount
+from triage.lines import recognise
+
+_IDENTITY_WORDS = "GPU at PCI:"  # the driver prints a GPU's UUID before its first Xid
 
 
-def describe(
-    node: Node,
-    batch: schema.Batch,
-    mentioned: Collection[str],
-    answering: Collection[str],
-    created_at: datetime,
-    booted_at: datetime | None,
-    is_newest: bool,
-) -> None:
-    """A late batch may add a boot or a GPU that was not known, but changes nothing that a newer one said."""
-    if batch.boot_id:
-        rebooted = is_newest and node.boot_id
-        started_at = booted_at or (created_at if rebooted else None)
-        boot, _ = node.boots.get_or_create(boot_id=batch.boot_id, defaults={"started_at": started_at})
-        if is_newest:
-            node.boot_id, node.booted_at = boot.boot_id, boot.started_at
-    if is_newest:
+class Description(NamedTuple):
+    """A batch, with what intake has worked out about it. Its times are corrected."""
+
+    batch: schema.Batch
+    mentioned: Collection[str]  # the devices that it names anywhere
+    answering: Mapping[str, tuple[datetime, datetime]]  # the first and last reading of each GPU that gave any
+    lost: Collection[str]  # the GPUs that it calls lost, and has no other reading of
+    corrected: Callable[[float], datetime]
+    created_at: datetime
+    received_at: datetime
+    is_newest: bool
+
+
+def describe(node: Node, said: Description) -> bool:
+    """Record a batch's description, and return whether it changed which GPU is in a slot.
+
+    A late batch may fill in the past, but changes nothing that a newer one said.
+    """
+    boot_start = _record_boot(node, said)
+    if said.is_newest:
+        batch = said.batch
         of_site = SiteLabels.objects.filter(node_name=node.name).values_list("labels", flat=True).first() or {}
         node.labels = (node.labels if batch.labels is None else batch.labels) | of_site
         node.sources = node.sources if batch.sources is None else msgspec.to_builtins(batch.sources)
         node.agent_version = batch.agent or node.agent_version
         node.save()
-
-    listed = {uuid: schema.Gpu(uuid) for uuid in sorted(mentioned) if signals_of(uuid) is GPU_SIGNALS}
-    listed |= {gpu.uuid: gpu for gpu in batch.gpus}
-    known = Gpu.objects.in_bulk(listed, field_name="uuid")
-    if not known and not node.placements.exists() and _install(listed.values(), node, created_at):
-        return
-    for uuid, said in listed.items():
-        gpu = known.get(uuid) or Gpu.objects.get_or_create(uuid=uuid)[0]
-        if gpu.node_id == node.pk or (is_newest and uuid in answering) or not _has_left(gpu, node):
-            _update(gpu, said, node, created_at, is_newest)
+    return _Inventory(node, said, boot_start).record()
 
 
-def _install(listed: Collection[schema.Gpu], node: Node, since: datetime) -> bool:
-    """A new node with new GPUs, as a whole fleet is on its first day, takes two statements."""
-    try:
-        with transaction.atomic():
-            gpus = Gpu.objects.bulk_create(Gpu(node=node, **_given(said)) for said in listed)
-    except IntegrityError:  # another node has just claimed one of them
-        return False
-    Placement.objects.bulk_create(Placement(gpu=gpu, node=node, pci=gpu.pci, since=since) for gpu in gpus)
-    return True
+def is_a_gpu(device: str) -> bool:
+    return signals_of(device) is GPU_SIGNALS
 
 
-def _given(said: schema.Gpu) -> dict[str, Any]:
-    return {name: value for name, value in msgspec.structs.asdict(said).items() if value is not None}
+def names_a_gpu(log: schema.Log) -> bool:
+    """Whether this may be the line in which the driver gives a GPU's UUID, and no user could have written it."""
+    return _IDENTITY_WORDS in log.text and log.trusted and log.source in ("kernel", "pstore")
 
 
-def _has_left(gpu: Gpu, node: Node) -> bool:
-    """An agent goes on listing a GPU that was taken out, as lost. That must not fetch it back from its new node."""
-    return gpu.placements.filter(node=node).exists()
+def _record_boot(node: Node, said: Description) -> datetime | None:
+    """Return when the batch's boot began, if that is known."""
+    batch = said.batch
+    started_at = said.corrected(batch.booted_at) if batch.booted_at else None
+    if not batch.boot_id:
+        return started_at
+    is_a_reboot = said.is_newest and node.boot_id not in ("", batch.boot_id)
+    if is_a_reboot:
+        node.state.is_inventory_pending = True
+        started_at = started_at or _first_sign_of_boot(said, node.state.described_at)
+    boot, _ = node.boots.get_or_create(boot_id=batch.boot_id, defaults={"started_at": started_at})
+    if said.is_newest:
+        node.boot_id, node.booted_at = boot.boot_id, boot.started_at
+    return boot.started_at
 
 
-def _update(gpu: Gpu, said: schema.Gpu, node: Node, created_at: datetime, is_newest: bool) -> None:
-    given = _given(said)
-    if not is_newest:
-        if gpu.node_id not in (None, node.pk):
-            return
-        given = {name: value for name, value in given.items() if getattr(gpu, name) in (None, "")}
-    pci = given.get("pci", gpu.pci if gpu.node_id == node.pk else "")
-    if gpu.node_id == node.pk and not gpu.pci:
-        gpu.placements.filter(until=None).update(pci=pci)
-    elif (gpu.node_id, gpu.pci) != (node.pk, pci) and not _place(gpu, node, pci, created_at, is_newest):
-        return
-    if changed := {
-        name: value for name, value in (given | {"node_id": node.pk, "pci": pci}).items() if getattr(gpu, name) != value
-    }:
-        Gpu.objects.filter(pk=gpu.pk).update(**changed)
+def _first_sign_of_boot(said: Description, last_sign_of_previous: datetime | None) -> datetime:
+    batch = said.batch
+    times = [said.corrected(log.time) for log in batch.logs if log.boot_id in (None, batch.boot_id)]
+    times += [first for first, _ in said.answering.values()]
+    later = [time for time in times if last_sign_of_previous is None or time > last_sign_of_previous]
+    return min([*later, said.created_at])
 
 
-def _place(gpu: Gpu, node: Node, pci: str, since: datetime, is_newest: bool) -> bool:
-    occupant = node.placements.filter(pci=pci, until=None).first() if pci else None
-    if occupant and not is_newest:
-        Placement.objects.create(gpu=gpu, node=node, pci=pci, since=since, until=occupant.since)
-        return False
-    if occupant:
-        # It was put in before the boot that found it.
-        since = node.booted_at if node.booted_at and occupant.since < node.booted_at < since else since
-        Gpu.objects.filter(pk=occupant.gpu_id).update(node=None)
-    Placement.objects.filter(Q(gpu=gpu) | Q(pk=occupant.pk if occupant else None), until=None).update(until=since)
-    Placement.objects.create(gpu=gpu, node=node, pci=pci, since=since)
-    return True
+class _Inventory:
+    """Applies what one batch says of GPUs."""
+
+    def __init__(self, node: Node, said: Description, boot_start: datetime | None) -> None:
+        self._node, self._said, self._boot_start = node, said, boot_start
+        mentioned = (uuid for uuid in sorted(said.mentioned) if is_a_gpu(uuid))
+        self._listed = {uuid: schema.Gpu(uuid) for uuid in mentioned} | {gpu.uuid: gpu for gpu in said.batch.gpus}
+        self._logged = list(self._identity_lines())
+        self._gpus: dict[str, Gpu] = {}
+        self._elsewhere: dict[int, list[Placement]] = defaultdict(list)  # each GPU's stays in other nodes
+
+    def record(self) -> bool:
+        node, uuids = self._node, self._listed.keys() | {uuid for uuid, _, _ in self._logged}
+        # The lock makes two nodes that report one UUID take turns.
+        locked = Gpu.objects.filter(uuid__in=uuids).select_for_update(no_key=True).order_by("pk")
+        self._gpus = {gpu.uuid: gpu for gpu in locked}
+        if not self._gpus and not self._logged and not node.placements.exists() and self._install():
+            return False
+        for uuid in sorted(uuids - self._gpus.keys()):
+            self._gpus[uuid] = Gpu.objects.get_or_create(uuid=uuid)[0]
+        others = Placement.objects.filter(gpu__in=self._gpus.values()).exclude(node=node)
+        for stay in others.select_related("gpu", "node__state"):
+            self._elsewhere[stay.gpu_id].append(stay)
+
+        boot_starts = [*node.boots.values_list("started_at", flat=True), self._boot_start]
+        slots = SlotRecord(node, [start for start in boot_starts if start])
+        count = GpuCount(slots)
+        for sighting in self._sightings(slots):
+            slots.add(sighting, self._gone_by(sighting))
+        is_undecided = self._settle_moves(slots)
+        if self._is_a_full_inventory():
+            count.check(self._said.batch, self._listed, self._said.lost, self._said.created_at, self._said.received_at)
+            node.state.is_inventory_pending = False
+        node.state.is_inventory_pending |= is_undecided
+        if slots.changed_gpus:
+            update_whereabouts(slots.changed_gpus)
+        self._update_details(slots)
+        return slots.note_changes()
+
+    def _identity_lines(self) -> Iterator[tuple[str, str, datetime]]:
+        """The UUID, address and time of each line in which the driver names a GPU."""
+        batch = self._said.batch
+        for log in filter(names_a_gpu, batch.logs):
+            seen, time = recognise(log.text, log.source), min(self._said.corrected(log.time), self._said.received_at)
+            is_of_another_boot = log.boot_id not in (None, batch.boot_id)
+            is_misdated = is_of_another_boot and self._boot_start is not None and time >= self._boot_start
+            if seen and seen.name == "gpu.identity" and not is_misdated:
+                yield seen.gpu, seen.pci, time
+
+    def _install(self) -> bool:
+        """A new node with new GPUs, as a whole fleet is on its first day, takes three statements."""
+        node, since = self._node, self._said.created_at
+        if not self._listed:
+            return True
+        try:
+            with transaction.atomic():
+                gpus = Gpu.objects.bulk_create(
+                    Gpu(node=node, pci=gpu.pci or "", **_details(gpu)) for gpu in self._listed.values()
+                )
+        except IntegrityError:  # another node has just claimed one of them
+            return False
+        Placement.objects.bulk_create(Placement(gpu=gpu, node=node, pci=gpu.pci, since=since) for gpu in gpus)
+        Node.objects.filter(pk=node.pk).update(gpu_count=len(gpus))
+        node.gpu_count = len(gpus)
+        if node.state.described_at:  # its kernel lines may have come first
+            SlotChange.objects.create(node=node, since=moment(0))
+        return True
+
+    def _sightings(self, slots: SlotRecord) -> list[Sighting]:
+        """The weakest come first, so that better evidence overrules them."""
+        said, listed, answered = self._said, [], []
+        at_address = Counter(gpu.pci for gpu in self._listed.values() if gpu.uuid in said.answering)
+        for uuid, described in self._listed.items():
+            gpu, pci = self._gpus[uuid], described.pci or ""
+            if self._belongs_to_an_agent(gpu):
+                continue
+            if readings := said.answering.get(uuid):
+                pci = pci if at_address[pci] == 1 else ""  # two GPUs that answer cannot share a slot
+                answered.append(Sighting(gpu, pci, said.created_at, Proof.ANSWERED, said.is_newest, readings))
+            elif not at_address[pci] and not self._is_only_remembered(gpu, slots):
+                listed.append(Sighting(gpu, pci, said.created_at, Proof.LISTED, said.is_newest))
+        logged = [Sighting(self._gpus[uuid], pci, time, Proof.LOGGED) for uuid, pci, time in self._logged]
+        return [*listed, *answered, *logged]
+
+    def _belongs_to_an_agent(self, gpu: Gpu) -> bool:
+        """Whether this node is only Prometheus's name for a machine whose agent reads the GPU."""
+        held = (stay for stay in self._elsewhere[gpu.pk] if stay.until is None and not stay.node.is_scraped)
+        return self._node.is_scraped and any(is_read_recently(stay, self._said.created_at) for stay in held)
+
+    def _is_only_remembered(self, gpu: Gpu, slots: SlotRecord) -> bool:
+        """An agent goes on listing a GPU that has left, and a copied disk image lists another node's GPUs."""
+        if own := [stay for stay in slots.stays if stay.gpu_id == gpu.pk]:
+            return not self._said.is_newest or all(stay.until for stay in own)
+        held = (stay for stay in self._elsewhere[gpu.pk] if stay.until is None)
+        return any(is_read_recently(stay, self._said.created_at) for stay in held)
+
+    def _gone_by(self, sighting: Sighting) -> datetime | None:
+        """When the GPU turned up in another node, if that was after this sighting."""
+        later = [stay for stay in self._elsewhere[sighting.gpu.pk] if stay.first_seen > sighting.time]
+        return min((stay.since if stay.since > sighting.time else stay.first_seen for stay in later), default=None)
+
+    def _settle_moves(self, slots: SlotRecord) -> bool:
+        """Return whether a later batch has to decide where one of the GPUs is."""
+        said, is_undecided = self._said, False
+        for stay in slots.open_stays:
+            if held_elsewhere := [other for other in self._elsewhere[stay.gpu_id] if other.until is None]:
+                is_passed_over = bool(said.answering or said.lost) and stay.gpu.uuid not in said.answering
+                is_undecided |= settle_moves(stay, held_elsewhere, said.created_at, is_passed_over)
+        held = {stay.gpu.uuid for stay in slots.open_stays}
+        return is_undecided or (said.is_newest and not self._node.is_scraped and not held.issuperset(said.answering))
+
+    def _is_a_full_inventory(self) -> bool:
+        """Whether the batch is of the running boot, and its agent has looked for every GPU."""
+        said, batch = self._said, self._said.batch
+        if not said.is_newest and not (batch.boot_id and batch.boot_id == self._node.boot_id):
+            return False
+        is_blind = any(source.state == "blind" for source in (batch.sources or {}).values())
+        are_all_off_the_bus = bool(batch.gpus) and all(gpu.on_bus is False for gpu in batch.gpus)
+        return bool(said.answering or said.lost) or (is_blind and are_all_off_the_bus)
+
+    def _update_details(self, slots: SlotRecord) -> None:
+        held = {stay.gpu_id for stay in slots.open_stays}
+        for uuid, described in self._listed.items():
+            gpu, details = self._gpus[uuid], _details(described)
+            is_current = gpu.pk in held and self._said.is_newest
+            changed = {name: value for name, value in details.items() if getattr(gpu, name) != value}
+            if not is_current:
+                changed = {name: value for name, value in changed.items() if getattr(gpu, name) in (None, "")}
+            if changed:
+                Gpu.objects.filter(pk=gpu.pk).update(**changed)
+
+
+def _details(described: schema.Gpu) -> dict[str, Any]:
+    """What a batch says of a GPU itself, and not of where it is."""
+    fields = msgspec.structs.asdict(described)
+    return {name: value for name, value in fields.items() if value is not None and name not in ("pci", "on_bus")}

@@ -8,6 +8,7 @@ from dashboard import bulk
 from dashboard.digest import digest
 from dashboard.events.models import Event
 from dashboard.fleet.models import Gpu
+from dashboard.ingest.namesakes import HELD
 from dashboard.ingest.schema import Batch, Log
 from dashboard.jobs.lookup import JobLookup
 
@@ -17,6 +18,7 @@ class NodeLines(NamedTuple):
     batch: Batch
     corrected: Callable[[float], datetime]
     received_at: datetime
+    is_held: bool = False  # they come from a namesake of the node, and triage is not to read them
 
 
 def store_lines(told: Sequence[NodeLines]) -> list[bulk.Row]:
@@ -37,7 +39,7 @@ def store_lines(told: Sequence[NodeLines]) -> list[bulk.Row]:
 
 
 def _rows(told: NodeLines, gpus: Mapping[str, int], lookup: JobLookup) -> Iterator[bulk.Row]:
-    node_id, batch, corrected, received_at = told
+    node_id, batch, corrected, received_at, is_held = told
     first_lines = {log.job: log for log in reversed(batch.logs) if log.job is not None}
     jobs = {job: lookup.named(str(job), node_id, corrected(log.time)) for job, log in first_lines.items()}
     for log in batch.logs:
@@ -53,6 +55,8 @@ def _rows(told: NodeLines, gpus: Mapping[str, int], lookup: JobLookup) -> Iterat
             "boot_id": log.boot_id or batch.boot_id or "",
             "key": _key(log, batch),
             "received_at": received_at,
+            "triaged": is_held,
+            "title": HELD if is_held else "",
             "gpu_id": gpus.get(log.gpu or ""),
             "job_id": None if log.job is None else jobs[log.job],
         }

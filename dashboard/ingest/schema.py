@@ -51,6 +51,7 @@ class Gpu(Struct):
     vbios: Word | None = None
     memory_mib: Small | None = None
     mig: bool | None = None
+    on_bus: bool | None = None
 
     def __post_init__(self) -> None:
         try:

@@ -13,7 +13,7 @@ from dashboard.digest import digest
 from dashboard.fleet.models import Node, NodeState
 from dashboard.incidents.models import TriageRequest
 from dashboard.ingest.decode import Arrival
-from dashboard.ingest.intake import Haul, Intake, request_for
+from dashboard.ingest.intake import Haul, request_for, take_in
 from dashboard.ingest.jobs import record_jobs
 from dashboard.ingest.logs import store_lines
 from dashboard.ingest.models import Receipt
@@ -26,6 +26,7 @@ class Stored(NamedTuple):
     duplicates: list[bool]  # for each arrival
     to_triage: set[int]  # the nodes with news
     has_job_lines: bool
+    of_namesakes: set[Arrival]  # from a machine that uses another's name
 
 
 @transaction.atomic
@@ -39,7 +40,7 @@ def store(arrivals: Sequence[Arrival]) -> Stored:
         duplicates.append(is_a_repeat := (state.node_id, key) in seen)
         if not is_a_repeat:
             seen.add((state.node_id, key))
-            Intake(arrival, state, key, haul).apply()
+            take_in(arrival, state, key, haul)
     record_jobs(haul.jobs)
     lines, requests = store_lines(haul.lines), haul.rows[TriageRequest]
     of_systems = {line["node_id"]: line["received_at"] for line in lines if line["source"] != "job"}
@@ -51,7 +52,7 @@ def store(arrivals: Sequence[Arrival]) -> Stored:
         NodeState, [{name: vars(one)[name] for name in _STATE_COLUMNS} for one in states.values()], replace=True
     )
     with_news = {request["node_id"] for request in requests if request["is_urgent"]}
-    return Stored(duplicates, with_news, any(line["source"] == "job" for line in lines))
+    return Stored(duplicates, with_news, any(line["source"] == "job" for line in lines), haul.of_namesakes)
 
 
 def _lock_states(arrivals: Sequence[Arrival]) -> dict[str, NodeState]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from datetime import datetime
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from collectors.signals import GPU_SIGNALS
 from dashboard.clock import moment
 from dashboard.fleet.models import Gpu, Placement
 from dashboard.fleet.signals_in_words import label_of
+from dashboard.fleet.slots import Slots
 from dashboard.incidents.models import Incident
 from dashboard.reports.faults import on_record
 from dashboard.reports.recent import costs_by_incident, runs_around
@@ -39,13 +41,14 @@ class Line(NamedTuple):
 
 def dossier(request: HttpRequest, uuid: str) -> HttpResponse:
     gpu, now = get_object_or_404(Gpu.objects.select_related("node"), uuid=uuid), timezone.now()
-    stays = list(gpu.placements.select_related("node"))
+    stays = list(gpu.placements.select_related("node__state"))
     incidents = list(on_record().filter(gpus=gpu).exclude(cause__startswith="software.").prefetch_related("jobs"))[::-1]
     costs = costs_by_incident(runs_around(incidents))
     context = {
         "gpu": gpu,
         "now": now,
         "stays": stays,
+        "doubts": _doubts(stays),
         "incidents": [(incident, costs.get(incident.pk)) for incident in incidents],
         "lost": sum(costs[incident.pk].lost for incident in incidents if incident.pk in costs),
         "lines": _xids(gpu, stays, incidents),
@@ -54,14 +57,37 @@ def dossier(request: HttpRequest, uuid: str) -> HttpResponse:
     return render(request, "reports/dossier.html", context)
 
 
+def _doubts(stays: list[Placement]) -> list[str]:
+    """Why some of what the dossier lists may be another GPU's."""
+    doubts = []
+    for first, second in combinations(stays, 2):
+        if first.node_id != second.node_id and first.overlaps(second):
+            doubts.append(
+                f"{first.node} and {second.node} reported this UUID at the same time. Go by the node of each entry."
+            )
+    for stay in stays:
+        booted_at = stay.node.booted_at
+        if stay.until is None and booted_at and stay.since < booted_at and not stay.was_seen_since(booted_at):
+            doubts.append(
+                f"This GPU has not answered since {stay.node} booted at {booted_at:%Y-%m-%d %H:%M} UTC. Later entries "
+                "go by its slot, and are another GPU's if it was swapped."
+            )
+    return doubts
+
+
 def _xids(gpu: Gpu, stays: list[Placement], incidents: list[Incident]) -> list[Line]:
     """Those that incidents cite outlive the events."""
     events = gpu.events.filter(kind="xid", trusted=True).values_list("time", "node__name", "text")[:_MOST_LINES]
     cited = (one for incident in incidents for one in incident.verdict.evidence if one.trusted and "Xid" in one.text)
+    dated = (Line(datetime.fromisoformat(one.time), one.node or "", one.text) for one in cited if one.time)
+    slots = {stay.node.name: Slots(stay.node) for stay in stays}
     lines = [
-        Line(datetime.fromisoformat(one.time), one.node or "", one.text)
-        for one in cited
-        if one.time and any(stay.pci in one.text for stay in stays if stay.node.name == one.node)
+        line
+        for line in dated
+        for stay in stays
+        if stay.node.name == line.node
+        and stay.pci in line.text
+        and slots[line.node].uuid_at(stay.pci, line.time) == gpu.uuid
     ]
     return sorted(
         {

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from dashboard.events.stream import notable, recent
 from dashboard.fleet.health import Health, survey
-from dashboard.fleet.models import Gpu, Node
+from dashboard.fleet.models import Gpu, Node, Placement
 from dashboard.fleet.signals_in_words import last_readings
 from dashboard.incidents.listing import latest_incidents
 from dashboard.pages import charts
@@ -31,7 +31,7 @@ def gpu(request: HttpRequest, uuid: str) -> HttpResponse:
 
 def gpu_at(request: HttpRequest, name: str, position: int) -> HttpResponse:
     """The heat map carries no UUIDs, and links by a GPU's place in its node."""
-    uuids = list(Gpu.objects.filter(node__name=name).values_list("uuid", flat=True))
+    uuids = list(Placement.objects.held_by(Node.objects.filter(name=name)).values_list("gpu__uuid", flat=True))
     if position >= len(uuids):
         raise Http404
     return redirect("gpu", uuids[position])
@@ -39,10 +39,12 @@ def gpu_at(request: HttpRequest, name: str, position: int) -> HttpResponse:
 
 def _facts(gpu: Gpu) -> dict[str, Any]:
     now = timezone.now()
-    siblings = [one for node in survey(Node.objects.filter(gpus=gpu), now) for one in node.gpus]
+    nodes = survey(Node.objects.filter(gpus=gpu), now)
+    siblings = [one for node in nodes for one in node.gpus]
     return {
         "gpu": gpu,
         "health": next((one.health for one in siblings if one.uuid == gpu.uuid), Health.UNKNOWN),
+        "conflicts": [conflict for node in nodes for conflict in node.conflicts if gpu.uuid in conflict.gpus],
         "last": last_readings(gpu.node, now).get(gpu.uuid, {}) if gpu.node else {},
         "placements": gpu.placements.select_related("node").reverse(),
         "incidents": latest_incidents(gpu=gpu.uuid),

@@ -39,7 +39,8 @@ class NodeSearch(BaseModel):
     def finds(self, node: NodeBrief) -> bool:
         if self.health not in (None, node.health) or (self.gpus and LETTERS[self.gpus] not in node.gpus):
             return False
-        about = " ".join([node.name, node.why, *node.labels]).lower()
+        conflict = "identity conflict" if node.has_a_conflict else ""
+        about = " ".join([node.name, node.why, conflict, *node.labels]).lower()
         return all(word in about for word in self.q.lower().split())
 
 

@@ -29,6 +29,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "gpus": fleet.gpu_counts.total(),
         "counts": [(health, fleet.gpu_counts[health]) for health in _COUNTED],
         "unknown_nodes": sum(node.health is Health.UNKNOWN for node in fleet.nodes),
+        "conflicts": sum(node.has_a_conflict for node in fleet.nodes),
         "by": by,
         "views": _VIEWS,
         "group": group,
