@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import httpx
 
 from collectors import __version__
+from collectors.tls import client_context
 
 DEADLINE_S = 15
 MAX_REPLY_BYTES = 2**20
@@ -87,4 +88,4 @@ async def _check_peer(event: str, details: dict[str, Any]) -> None:
 
 @cache
 def _system_tls() -> ssl.SSLContext:
-    return ssl.create_default_context()
+    return client_context()

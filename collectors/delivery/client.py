@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 from collectors import __version__
 from collectors.errors import SetupError
+from collectors.tls import client_context
 
 TIMEOUT_S = 15
 MAX_REPLY_BYTES = 2**20
@@ -91,7 +92,7 @@ class Client:
 
 def _tls(ca_file: Path | None) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=ca_file)
+        return client_context(ca_file)
     except OSError as error:
         raise SetupError(f"Cannot load --ca-file {ca_file}: {error}. It must hold certificates in PEM.") from None
 

@@ -1,13 +1,13 @@
 """Cordons. One is a bare flag, so ours are known by an annotation, and by who last wrote the flag."""
 
 import json
-import ssl
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
 
 from django.conf import settings
 
+from collectors.tls import client_context
 from dashboard import outbound
 from dashboard.drains.orders import Order, Outcome, Result
 
@@ -71,7 +71,7 @@ def _patch(node: dict[str, Any], annotations: dict[str, Any], spec: dict[str, An
 def _call(method: str, name: str, patch: dict[str, Any] | None = None) -> dict[str, Any]:
     try:
         token = settings.KUBERNETES_TOKEN_FILE.read_text("utf-8-sig").strip()  # it is rotated, so read each time
-        tls = ssl.create_default_context(cafile=settings.KUBERNETES_CA_FILE)
+        tls = client_context(settings.KUBERNETES_CA_FILE)
     except OSError as error:
         files = "RANKWATCH_KUBERNETES_TOKEN_FILE and RANKWATCH_KUBERNETES_CA_FILE"
         raise OSError(f"cannot read the token or the CA ({error.strerror}). See {files}.") from None

@@ -1,7 +1,6 @@
 """Email, with the messages about one subject in one thread."""
 
 import smtplib
-import ssl
 from email.message import EmailMessage
 from email.utils import format_datetime
 from urllib.parse import unquote, urlsplit
@@ -9,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 
+from collectors.tls import client_context
 from dashboard import outbound
 from dashboard.alerts.models import Delivery
 from dashboard.alerts.notice import cut
@@ -45,7 +45,7 @@ class Email(Receiver):
         raise NotDelivered(_in_words(refused), is_final=all(code >= 500 for code, _ in refused.values()))
 
     def _submit(self, message: EmailMessage) -> dict[str, tuple[int, bytes]]:
-        url, tls, timeout = urlsplit(self.channel.url), ssl.create_default_context(), outbound.DEADLINE_S
+        url, tls, timeout = urlsplit(self.channel.url), client_context(), outbound.DEADLINE_S
         host, port = url.hostname or "", url.port or _PORTS[url.scheme]
         outbound.check_host(host)
         with (
