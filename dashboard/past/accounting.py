@@ -18,7 +18,7 @@ from dashboard.jobs.models import Allocation, Attempt, Job
 from dashboard.past.importing import zone_called
 from dashboard.past.interruptions import Ended, add_interruptions
 from dashboard.past.models import StatedFleet
-from triage.past.sacct import Record, is_a_step, read_jobs
+from triage.past.sacct import Record, is_a_requeue, is_a_step, read_jobs
 from triage.past.sacct_table import read_table
 
 _SAME_START = timedelta(minutes=2)  # a node sees a job begin some time after Slurm does
@@ -118,20 +118,58 @@ class _Known:
 
     def __init__(self, ids: set[str]) -> None:
         self._jobs, self._attempts = defaultdict(list), defaultdict(list)
+        self._listed: set[int] = set()  # jobs whose runs the file itself has put together
         for job in (named := Job.objects.filter(scheduler_id__in=ids)):
             self._jobs[job.scheduler_id].append(job)
         for attempt in Attempt.objects.filter(job__in=named):
             self._attempts[attempt.job_id].append(attempt)
 
     def job(self, records: list[Record]) -> Job | None:
+        """The job that they tell of. Where earlier imports took its requeues for several jobs, those become one."""
         first = records[0]
-        submits = {time for one in records for time in (one.submitted_at, one.started_at) if time}
-        for job in self._jobs[first.id]:
-            is_here = "" in (job.cluster, first.cluster) or job.cluster == first.cluster
-            is_undated = job.submitted_at is None and not (submits and self._attempts[job.pk])
-            if is_here and (job.submitted_at in submits or is_undated or any(self._saw(job, one) for one in records)):
-                return job
-        return None
+        here = [
+            job for job in self._jobs[first.id] if "" in (job.cluster, first.cluster) or job.cluster == first.cluster
+        ]
+        found = [job for job in here if self._is_among(job, records)]
+        if not found:
+            return next((job for job in here if job.pk not in self._listed and self._was_requeued_as(job, first)), None)
+        self._listed.update(job.pk for job in found)
+        imported = [job for job in found if self._was_imported(job) and job.cluster == found[0].cluster]
+        return self._join(imported) if len(imported) > 1 else found[0]
+
+    def _is_among(self, job: Job, records: list[Record]) -> bool:
+        submits = {time for record in records for time in (record.submitted_at, record.started_at) if time}
+        is_undated = job.submitted_at is None and not (submits and self._attempts[job.pk])
+        return job.submitted_at in submits or is_undated or any(self._saw(job, record) for record in records)
+
+    def _was_imported(self, job: Job) -> bool:
+        return bool(self._attempts[job.pk]) and all(attempt.imported for attempt in self._attempts[job.pk])
+
+    def _was_requeued_as(self, job: Job, record: Record) -> bool:
+        """Whether the job's last run was in an earlier listing, and this record is its next."""
+        if not self._was_imported(job) or not record.submitted_at:
+            return False
+        last = self._attempts[job.pk][-1]
+        if not last.ended_at or record.submitted_at < last.started_at:
+            return False
+        return is_a_requeue(record, job.user, last.state, last.ended_at)
+
+    def _join(self, jobs: list[Job]) -> Job:
+        first, *later = sorted(jobs, key=lambda job: self._attempts[job.pk][0].started_at)
+        attempts = self._attempts[first.pk]
+        for job in later:
+            for attempt in self._attempts.pop(job.pk):
+                attempt.job, attempt.number = first, len(attempts)
+                attempt.save(update_fields=["job", "number"])
+                attempts.append(attempt)
+            first.incidents.add(*job.incidents.all())
+            job.events.update(job=first)
+            job.failures.update(job=first)
+            first.state, first.described_at = job.state, job.described_at
+            self._jobs[job.scheduler_id].remove(job)
+            job.delete()
+        first.save(update_fields=["state", "described_at"])
+        return first
 
     def falls_behind(self, job: Job, records: list[Record]) -> bool:
         """What rankwatch has watched itself, it knows better."""

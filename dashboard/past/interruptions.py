@@ -63,7 +63,10 @@ def _end(one: Ended) -> datetime:
 def _incident(node: str, group: list[Ended], file: str, now: datetime) -> Incident:
     time, meaning = _end(group[0]), group[0].record.ending
     assert meaning
-    is_told = meaning.role is Role.CAUSE
+    # Slurm records a preemption as PREEMPTED. REQUEUED is a crash under RequeueExit, or anybody's `scontrol requeue`.
+    was_requeued = group[0].record.state == "requeued"
+    is_told = meaning.role is Role.CAUSE and not was_requeued
+    title = meaning.title if is_told or was_requeued else "The job failed"
     evidence = (
         Evidence(
             file=file,
@@ -82,7 +85,7 @@ def _incident(node: str, group: list[Ended], file: str, now: datetime) -> Incide
         cause=meaning.cause if is_told else Cause.UNKNOWN_CRASH,
         confidence=meaning.confidence.at_most(Confidence.MEDIUM) if is_told else Confidence.LOW,
         action=Action.NONE,
-        summary=f"{meaning.title if is_told else 'The job failed'}{f': {node}' * bool(node)}.",
+        summary=f"{title}{f': {node}' * bool(node)}.",
         reason="Accounting tells only how a job ended. Uploading its output may tell why.",
         culprit=Culprit(nodes=(node,) if node else ()),
         evidence=tuple(evidence),

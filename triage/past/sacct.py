@@ -26,6 +26,10 @@ ENDINGS = {
 }
 _MAY_RUN_AGAIN = ("requeued", "node_fail", "preempted", "boot_fail", "resizing")
 _WAITS_AT_MOST = timedelta(days=30)
+# A job that has ended in any other way can be requeued only while Slurm remembers it, by default for five minutes.
+_REMEMBERED_AT_MOST = timedelta(days=1)
+_COMPONENTS_START_WITHIN = timedelta(minutes=2)
+_ENDS_THE_OTHER_COMPONENTS = ("node_fail", "out_of_memory", "preempted", "timeout", "failed")
 _TIMES = ("submit", "start", "end")
 
 
@@ -60,11 +64,18 @@ def read_jobs(rows: Sequence[Row], zone: tzinfo, cluster: str = "") -> list[list
         raise BadSheet(f"It has more than {MAX_JOBS:,} jobs. Import a shorter time at once.")
     day_first = is_day_first([(row.number, row.cells[key]) for row in of_jobs for key in _TIMES if key in row.cells])
     namesakes: dict[tuple[str, str], dict[datetime | None, Record]] = defaultdict(dict)
+    components: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)  # of each heterogeneous job, by offset
     for row in of_jobs:
         record = _record(row, zone, day_first, cluster)
         # Where two listings overlap, the later knows more.
         namesakes[record.cluster, record.id][record.started_at] = record
-    return [job for own in namesakes.values() for job in _jobs(list(own.values()))]
+        if component := re.fullmatch(r"(\d+)\+(\d+)", row.cells.get("jobid", "")):
+            components[record.cluster, component[1]][int(component[2])] = record.id
+    for (its_cluster, _), ids in components.items():
+        leader, *others = (namesakes[its_cluster, ids[offset]] for offset in sorted(ids))
+        for other in others:
+            _join_component(leader, other)
+    return [job for own in namesakes.values() if own for job in _jobs(list(own.values()))]
 
 
 def is_a_step(row: Row) -> bool:
@@ -123,6 +134,38 @@ def _gpus(tres: str, gres: str) -> int:
     return sum(map(int, counts or re.findall(r"\bgpu:(?:[^:,]+:)?(\d{1,7})", gres)))
 
 
+def _join_component(leader: dict[datetime | None, Record], component: dict[datetime | None, Record]) -> None:
+    """Move each run of a heterogeneous job's component into the run of its leader that began with it."""
+    for start, whole in leader.items():
+        for its_start in [time for time in component if _is_same_start(time, start)]:
+            whole = leader[start] = _with_component(whole, component.pop(its_start))
+
+
+def _is_same_start(first: datetime | None, second: datetime | None) -> bool:
+    if first and second:
+        return abs(first - second) <= _COMPONENTS_START_WITHIN
+    return first == second
+
+
+def _with_component(whole: Record, part: Record) -> Record:
+    states = (whole.state, part.state)
+    state = next((state for state in _ENDS_THE_OTHER_COMPONENTS if state in states), whole.state)
+    ended_by = whole if whole.state == state else part
+    return whole._replace(
+        state=state,
+        exit_code=ended_by.exit_code,
+        failed_node=ended_by.failed_node or _only_node(ended_by),
+        ended_at=whole.ended_at and part.ended_at and max(whole.ended_at, part.ended_at),
+        nodes=",".join(filter(None, (whole.nodes, part.nodes))),
+        gpus=whole.gpus + part.gpus,
+    )
+
+
+def _only_node(record: Record) -> str:
+    is_alone = record.state == "node_fail" and not re.search(r"[,\[]", record.nodes)
+    return record.nodes[:253] if is_alone else ""
+
+
 def _jobs(records: list[Record]) -> Iterator[list[Record]]:
     """Slurm gives a requeued job a new submit time, and in the end gives its id to another."""
     job: list[Record] = []
@@ -137,6 +180,16 @@ def _jobs(records: list[Record]) -> Iterator[list[Record]]:
 def _goes_on(last: Record, record: Record) -> bool:
     if record.submitted_at and record.submitted_at == last.submitted_at:
         return True
-    again = record.submitted_at or record.started_at
-    is_soon = not (again and last.ended_at) or again - last.ended_at < _WAITS_AT_MOST
-    return is_soon and (last.state in _MAY_RUN_AGAIN or not record.started_at or not last.ended_at)
+    if not last.ended_at:
+        return True
+    return is_a_requeue(record, last.user, last.state, last.ended_at)
+
+
+def is_a_requeue(record: Record, user: str, state: str, ended_at: datetime) -> bool:
+    """Whether a record continues the job with its id that this user ran, and that ended at that time in that state."""
+    if user and record.user and user != record.user:
+        return False
+    if not (submitted_at := record.submitted_at or record.started_at):
+        return True
+    was_to_run_again = state in _MAY_RUN_AGAIN or not record.started_at
+    return submitted_at - ended_at < (_WAITS_AT_MOST if was_to_run_again else _REMEMBERED_AT_MOST)

@@ -1,12 +1,15 @@
 import re
 from collections import Counter
+from importlib import import_module
 
 import pytest
+from django.apps import apps
 
 from dashboard.alerts.models import Delivery
+from dashboard.incidents.models import Incident
 from dashboard.jobs.models import Job
 from tests.dashboard.pages.reading import text
-from tests.rigs import public_data
+from tests.rigs import ROOT, public_data
 
 HEADER = "JobID|User|State|Submit|Start|End|NodeList|AllocTRES|JobName\n"
 
@@ -162,3 +165,70 @@ def test_a_listing_that_names_no_node_has_a_report_too(imported, rankwatch, view
     assert "--fleet-size" in imported("JobID|State|Start|End\n7|FAILED|2026-03-01T00:00:00|2026-03-01T05:00:00\n")
     assert "A fleet of unknown size" in rankwatch("report")
     assert "A fleet of unknown size" in text(viewer.get("/reliability/"))
+
+
+@pytest.mark.parametrize(("state", "cause"), [("REQUEUED", "unknown.crash"), ("PREEMPTED", "planned.preempted")])
+def test_only_preempted_is_a_preemption(imported, get, state, cause):
+    imported(HEADER + row(7, state, "01T00:00", "01T10:00") + row(7, "COMPLETED", "01T11:00", "01T20:00"))
+    assert [incident["cause"] for incident in get("incidents")] == [cause]
+
+
+def requeued_after(state):
+    return row(7, state, "01T00:00", "01T10:00"), row(7, "COMPLETED", "04T00:00", "05T00:00", submit="01T10:02")
+
+
+@pytest.mark.parametrize("state", ["FAILED", "TIMEOUT"])
+@pytest.mark.parametrize("files", [[(0, 1)], [(0,), (1,)], [(1,), (0,), (0, 1)]])
+def test_a_job_that_is_requeued_after_its_end_is_one_job_however_it_is_listed(imported, get, state, files):
+    rows = requeued_after(state)
+    for file in files:
+        imported(HEADER + "".join(rows[at] for at in file))
+    [job], [incident] = get("jobs"), get("incidents")
+    assert [attempt["state"] for attempt in job["attempts"]] == [state.lower(), "completed"]
+    assert (job["state"], incident["jobs"]) == ("completed", ["7"])
+    assert "Known before: 1" in imported(HEADER + "".join(rows))
+    assert (get("jobs"), get("incidents")) == ([job], [incident])
+
+
+def test_another_users_job_with_the_same_id_is_no_requeue(imported, get):
+    first, second = requeued_after("FAILED")
+    for _ in range(2):
+        imported(HEADER + first + second.replace("|ml|", "|physics|"))
+    assert len(get("jobs")) == 2
+
+
+@pytest.mark.parametrize("raw_ids", [("JobIDRaw|", "7|", "8|"), ("", "", "")])
+def test_a_heterogeneous_job_is_one_job(imported, get, raw_ids):
+    lines = (
+        HEADER,
+        row("7+0", "CANCELLED", "01T00:00", "01T10:00"),
+        row("7+1", "NODE_FAIL", "01T00:00", "01T10:00", "n3"),
+    )
+    for _ in range(2):
+        imported("".join(raw_id + line for raw_id, line in zip(raw_ids, lines, strict=True)))
+    [job], [incident] = get("jobs"), get("incidents")
+    assert (job["state"], job["nodes"], job["attempts"][0]["gpu_count"]) == ("node_fail", ["n1", "n2", "n3"], 32)
+    assert (incident["cause"], incident["culprit"]["nodes"]) == ("host.lost", ["n3"])
+
+
+def test_the_advised_command_pins_the_format_and_the_zone_of_its_times(rankwatch):
+    for advice in (rankwatch("import", "sacct", "--help"), (ROOT / "docs" / "reports.md").read_text()):
+        assert "TZ=UTC SLURM_TIME_FORMAT=standard sacct " in advice
+
+
+def test_a_requeue_that_was_imported_as_a_preemption_is_corrected_on_upgrade(imported, get):
+    imported(HEADER + row(7, "PREEMPTED", "01T00:00", "01T10:00") + row(8, "PREEMPTED", "02T00:00", "02T10:00"))
+    stored = Incident.objects.get(jobs__scheduler_id=8)
+    stored.summary = stored.verdict_json["summary"] = "The job was requeued (job 8)."
+    stored.verdict_json["evidence"][0]["title"] = "Slurm recorded REQUEUED"
+    stored.save()
+    import_module("dashboard.past.migrations.0002_requeued_is_no_preemption").correct_requeues(apps, None)
+    assert [incident["cause"] for incident in get("incidents")] == ["unknown.crash", "planned.preempted"]
+    assert [incident["jobs"] for incident in get("incidents", cause="unknown.crash")] == [["8"]]
+
+
+def test_an_id_that_is_used_again_after_a_requeued_job_is_another_job(imported, get):
+    first, second = requeued_after("REQUEUED")
+    imported(HEADER + first)
+    imported(HEADER + first + second + row(7, "COMPLETED", "20T00:00", "21T00:00"))
+    assert [len(job["attempts"]) for job in get("jobs")] == [1, 2]
