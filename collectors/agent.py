@@ -22,6 +22,7 @@ from collectors.settings import Settings
 from collectors.source import Status
 from collectors.sources import GPU_SOURCE_NAMES, TurnedOff, all_sources
 from collectors.sources.check import Check
+from collectors.sources.job_output import JobOutput, restore_runs, runs_cursor
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,9 @@ class Agent:
         check = Check(self._outbox, settings.check, settings.check_timeout_s)
         if settings.check and settings.is_on(check.name):
             sources.append(check)
+        if not settings.is_on(JobOutput.name):  # which otherwise carries the runs over a restart
+            restore_runs(self._outbox, runs, boot_id)
+            self._outbox.more_cursors = lambda: {JobOutput.name: runs_cursor(runs, boot_id)}
         self._turned_off = {source.name: source.poll() for source in sources if isinstance(source, TurnedOff)}
         self._runners = [Runner(source, self._stopping) for source in sources if not isinstance(source, TurnedOff)]
         self._news: queue.SimpleQueue[str] = queue.SimpleQueue()  # unlike an Event, safe in a signal handler

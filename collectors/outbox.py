@@ -36,6 +36,7 @@ class Outbox:
         self.statuses: Callable[[], Mapping[str, Status]] = dict
         self.on_health_change: Callable[[], None] = lambda: None
         self.check_result: Callable[[], object] = lambda: None
+        self.more_cursors: Callable[[], Cursors] = dict
         self._spool = spool
         self._node = node
         self._boot_id = boot_id
@@ -54,8 +55,14 @@ class Outbox:
     def logs(self, lines: Sequence[LogLine], cursors: Cursors | None = None) -> None:
         booted_at, now = clock.booted_at(), time.time()
         parcels = []
+        packed = 0
         for group in _batches_of([_as_json(line, now) for line in lines]):
-            body = batch.pack(self._manifest(booted_at) | {"logs": group})
+            manifest = self._manifest(booted_at) | {"logs": group}
+            # A bookmark travels with its line, so that a node that takes the file over neither skips nor repeats one.
+            if bookmarks := dict(line.bookmark for line in lines[packed : packed + len(group)] if line.bookmark):
+                manifest["bookmarks"] = bookmarks
+            packed += len(group)
+            body = batch.pack(manifest)
             parcels.append(Parcel(Kind.LOGS, body, self._boot_id, booted_at, min(one["time"] for one in group), now))
         self._spool.put(parcels, cursors or {})
 
@@ -79,7 +86,8 @@ class Outbox:
         body = batch.pack(self._manifest(booted_at) | {key: value for key, value in news.items() if value}, readings)
         since = readings.start if readings else now
         parcel = Parcel(Kind.FAREWELL if stopping else kind, body, self._boot_id, booted_at, since, now)
-        self._spool.put([parcel], {LIFE_CURSOR: {"boot_id": self._boot_id, "time": now, "stopped": stopping}})
+        life = {"boot_id": self._boot_id, "time": now, "stopped": stopping}
+        self._spool.put([parcel], {LIFE_CURSOR: life, **self.more_cursors()})
 
     def _manifest(self, booted_at: float) -> dict[str, object]:
         statuses = {**self.statuses(), "spool": self._spool.status}

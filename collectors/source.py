@@ -28,6 +28,7 @@ class LogLine(NamedTuple):
     gpu: str | None = None
     job: str | None = None
     shared: bool | None = None  # from a file that other nodes write to as well
+    bookmark: tuple[str, str] | None = None  # that file's claim, and how far it has been read with this line
 
 
 class Sink(Protocol):

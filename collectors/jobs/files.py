@@ -8,9 +8,11 @@ import os
 import re
 import stat
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from collectors.blocking import Calls
 from collectors.jobs.as_user import as_user
 from collectors.jobs.identity import spans_nodes
 from collectors.jobs.pods import Pod
@@ -20,6 +22,7 @@ from collectors.jobs.runs import Run
 _INSPECTOR_FILE = re.compile(r"-pid\d+\.log$")
 _LOCAL_FILESYSTEMS = {"ext4", "xfs", "btrfs", "zfs", "tmpfs", "overlay"}
 _NCCL_FIELDS = {"%h": r"[\w-]+", "%p": r"\d+"}
+_examinations = Calls(timeout_s=5)
 
 
 class Output(NamedTuple):
@@ -32,6 +35,7 @@ class Output(NamedTuple):
     is_fresh: bool  # NCCL emptied it on opening, so all of it is this run's
     inspects: int | None  # the pid whose NCCL Inspector writes it
     is_a_containers: bool = False  # the runtime writes it, for root alone, with a prefix on each line
+    is_local: bool = True
 
     @property
     def path(self) -> Path:
@@ -54,19 +58,38 @@ class Output(NamedTuple):
 
 
 def outputs_of(run: Run, boot_id: str) -> list[Output]:
-    """Those that all ranks print to come first. One file may be listed several times."""
+    """Those that all ranks print to come first. A file may be listed several times, and is left out if it hangs."""
     ranks, others = list(run.processes.values()), list(_others(run))
     # Containers on one machine can be the nodes of one job, and then a local disk is shared too.
     group = run.first.number("GROUP_RANK")
     foreign = {name for one in others if one.number("GROUP_RANK") not in (None, group) for name in _printed_to(one)}
     outputs = [output for pod in {one.pod for one in ranks} if pod for output in _log_of(pod)]
+    hung_devices = set()
     for process in [*_companions(run, ranks, others), *ranks]:
         for descriptor, name in sorted(process.open_files().items()):
             with contextlib.suppress(OSError):
-                if kind := _kind(process, descriptor, name):
-                    is_from_afar = process not in ranks or name in foreign
-                    outputs += _output(run, boot_id, process, descriptor, name, kind, is_from_afar)
+                if not (kind := _kind(process, descriptor, name)):
+                    continue
+                if (device := _device_of(process, descriptor)) in hung_devices:
+                    continue
+                is_from_afar = process not in ranks or name in foreign
+                examine = partial(_output, run, boot_id, process, descriptor, name, kind, is_from_afar)
+                try:
+                    outputs += _examinations.result_of((run, process.pid, descriptor), examine, group=device)
+                except TimeoutError:
+                    hung_devices.add(device)
     return outputs
+
+
+def _device_of(process: Process, descriptor: int) -> str:
+    """Which file system holds the file, without asking that file system."""
+    with contextlib.suppress(OSError):
+        info = (process.folder / "fdinfo" / str(descriptor)).read_text(errors="replace")
+        mounts = (process.folder / "mountinfo").read_text(errors="replace")
+        if mount_id := re.search(r"^mnt_id:\s*(\d+)", info, re.MULTILINE):
+            mount = re.search(rf"^{mount_id[1]} \d+ (\S+)", mounts, re.MULTILINE)
+            return mount[1] if mount else ""
+    return ""
 
 
 def _log_of(pod: Pod) -> list[Output]:
@@ -115,7 +138,8 @@ def _output(
     key = f"{start} {boot_id if is_local else ''} {name} {status.st_ino}"
     digest = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:32]
     inspects = process.pid if kind == "inspector" else None
-    return [Output(root, name, status.st_dev, status.st_ino, digest, is_shared, kind == "debug", inspects)]
+    place = root, name, status.st_dev, status.st_ino
+    return [Output(*place, digest, is_shared, kind == "debug", inspects, is_local=is_local)]
 
 
 def _others(run: Run) -> Iterator[Process]:

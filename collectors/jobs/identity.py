@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import NamedTuple
 
@@ -37,9 +38,14 @@ def rank_of(process: Process) -> int | None:
 
 
 def spans_nodes(process: Process) -> bool:
+    return node_count(process) > 1
+
+
+def node_count(process: Process) -> int:
     world = process.number("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE") or 1
     here = process.number("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE") or 1
-    return (process.number("SLURM_JOB_NUM_NODES") or 1) > 1 or world > here
+    slurm_nodes = process.number("SLURM_JOB_NUM_NODES") or 1
+    return slurm_nodes if slurm_nodes > 1 else math.ceil(world / here)
 
 
 def _unscheduled(process: Process, node: str) -> str:

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from collectors.blocking import Calls
 from collectors.jobs.pods import Pod, may_be_rays, pod_of
 from collectors.jobs.slurm_cgroups import slurm_job_of
 
@@ -20,6 +21,7 @@ VARIABLES = frozenset(
 )
 LONGEST_VALUE = 1024
 _EXITING = 0x4  # PF_EXITING
+_reads = Calls(timeout_s=3)
 
 
 class User(NamedTuple):
@@ -40,7 +42,14 @@ class Process(NamedTuple):
 
     @classmethod
     def read(cls, proc_root: Path, pid: int) -> Process:
-        """Raises OSError if it is gone, or not ours to see."""
+        """Raises OSError if it is gone, or not ours to see.
+
+        Raises TimeoutError if it waits for a file that it has mapped: reading its environment then blocks too.
+        """
+        return _reads.result_of((proc_root, pid), lambda: cls._read(proc_root, pid))
+
+    @classmethod
+    def _read(cls, proc_root: Path, pid: int) -> Process:
         folder = proc_root / str(pid)
         status = dict(line.split(":", 1) for line in _text(folder / "status").split("\n") if ":" in line)
         variables = _variables(folder)

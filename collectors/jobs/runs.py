@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from collectors import batch, clock
+from collectors.blocking import Calls
 from collectors.jobs.identity import Identity, by_launcher, identify, rank_of
 from collectors.jobs.inspector import Inspector
 from collectors.jobs.process import Process
@@ -109,14 +110,20 @@ class Runs:
             new = {uuid: pid for uuid, pid in pids.items() if self._on_gpus.get(uuid) != pid}
             self._on_gpus |= new
         for uuid, pid in new.items():
-            with contextlib.suppress(OSError):
+            try:
                 process = Process.read(self._proc_root, pid)  # this can block, so it is done outside the lock
+            except TimeoutError:
                 with self.lock:
-                    run, identity = self._holding(process), identify(process, self._node)
-                    if not run and identity and (run := self._run_of(process, identity)):
-                        run.add(process, rank_of(process))
-                    if run:
-                        run.put_on(uuid, pid)
+                    self._on_gpus.pop(uuid, None)  # so that it is tried again
+                continue
+            except OSError:
+                continue
+            with contextlib.suppress(OSError), self.lock:
+                run, identity = self._holding(process), identify(process, self._node)
+                if not run and identity and (run := self._run_of(process, identity)):
+                    run.add(process, rank_of(process))
+                if run:
+                    run.put_on(uuid, pid)
 
     def join(self, rank: Rank) -> None:
         """Raises PermissionError where a process claims another user's job."""
@@ -254,12 +261,19 @@ def _add_to_report(reports: dict[int, dict[str, Any]], run: Run, pid: int, field
 
 
 _names: dict[int, str] = {}
+_lookups = Calls(timeout_s=2)
 
 
 def _user_name(uid: int) -> str:
-    if uid not in _names:  # a look-up may go to a directory server
-        try:
-            _names[uid] = pwd.getpwuid(uid).pw_name
-        except KeyError:
-            _names[uid] = str(uid)
-    return _names[uid]
+    """A look-up may go to a directory server that hangs, and every batch waits for this. Until then, the number."""
+    if uid not in _names:
+        with contextlib.suppress(TimeoutError):
+            _lookups.result_of(uid, lambda: _look_up(uid), group="directory")
+    return _names.get(uid, str(uid))
+
+
+def _look_up(uid: int) -> None:
+    try:
+        _names[uid] = pwd.getpwuid(uid).pw_name
+    except KeyError:
+        _names[uid] = str(uid)

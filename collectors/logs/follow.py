@@ -32,6 +32,10 @@ def _open(path: Path) -> int:
     return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
 
 
+def _reopen(file: int, flags: int) -> int:
+    return os.open(f"/proc/self/fd/{file}", flags)
+
+
 class FollowedFile:
     def __init__(
         self,
@@ -39,10 +43,17 @@ class FollowedFile:
         position: dict[str, Any] | None,
         backlog_bytes: int | None = None,
         opener: Callable[[Path], int] = _open,
+        may_hang: bool = False,
     ) -> None:
-        """Of a file that is new to it, this reads at most `backlog_bytes` of what is already there."""
+        """Of a file that is new to it, this reads at most `backlog_bytes` of what is already there.
+
+        Closing a file on a file system that hangs can hang too, which would stop the agent from exiting and from
+        starting any program. So a regular file that `may_hang` is held as O_PATH, and is open only during a read.
+        """
         saved = position if position and position["path"] == str(path) else {}
         self._path, self._opener = path, opener
+        self._may_hang = may_hang
+        self._read_mtime_ns: int | None = None
         self._backlog_bytes = None if saved else backlog_bytes
         self._generation: int = saved.get("generation", 0)
         self._inode: int | None = saved.get("inode")
@@ -53,7 +64,7 @@ class FollowedFile:
         self._partial = b""
         self._file: int | None = None
         self._watching = False
-        self._old_bytes = 0
+        self.old_bytes = 0  # how much of the file was there before we watched
         self._grew_at = uptime()
 
     def position(self) -> dict[str, Any]:
@@ -77,7 +88,7 @@ class FollowedFile:
                 data = os.read(file, CHUNK_BYTES)
         else:
             known = self._mark + self._partial
-            data = os.pread(file, len(known) + CHUNK_BYTES, self._offset - len(self._mark))
+            data = self._read_from_mark(file, status)
             if not data.startswith(known):  # truncated, and perhaps grown again
                 self.close()
                 self._shown = 0
@@ -96,7 +107,7 @@ class FollowedFile:
                     self._start_again()
                     return self.read()
                 return None
-        return Chunk(lines, self._generation, self._old_bytes, status.st_mtime, writers_of(status))
+        return Chunk(lines, self._generation, self.old_bytes, status.st_mtime, writers_of(status))
 
     def close(self) -> None:
         if self._file is not None:
@@ -128,8 +139,29 @@ class FollowedFile:
                 self._watching = watching  # its successor is no newer to us than it is
         elif not watching and self._backlog_bytes is not None and status.st_size > self._backlog_bytes:
             self._offset, self._skipping = status.st_size - self._backlog_bytes, True
-        self._file, self._inode, self._old_bytes = file, status.st_ino, 0 if watching else status.st_size
+        if self._may_hang:
+            try:
+                handle = _reopen(file, os.O_PATH)
+            finally:
+                os.close(file)
+            file = handle
+        self._file, self._inode, self.old_bytes = file, status.st_ino, 0 if watching else status.st_size
+        self._read_mtime_ns = None
         return file
+
+    def _read_from_mark(self, file: int, status: os.stat_result) -> bytes:
+        known = self._mark + self._partial
+        start = self._offset - len(self._mark)
+        if not self._may_hang:
+            return os.pread(file, len(known) + CHUNK_BYTES, start)
+        if (status.st_size, status.st_mtime_ns) == (start + len(known), self._read_mtime_ns):
+            return known  # an idle file costs its server no open
+        readable = _reopen(file, os.O_RDONLY)
+        try:
+            self._read_mtime_ns = status.st_mtime_ns
+            return os.pread(readable, len(known) + CHUNK_BYTES, start)
+        finally:
+            os.close(readable)
 
     def _open_rotated(self) -> int | None:
         """Find the rest of what we were reading, which logrotate has moved or copied to a longer name."""

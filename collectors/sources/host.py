@@ -3,12 +3,15 @@
 import contextlib
 import os
 import re
+from functools import partial
 from pathlib import Path
 
+from collectors.blocking import Calls
 from collectors.signals import HOST
 from collectors.source import Sink, Source, Status
 
 FRESH_S = 15
+DISK_WAIT_S = 2
 LOCAL_FILESYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs"}  # a network mount could hang the call
 
 
@@ -19,6 +22,7 @@ class Host(Source):
     def __init__(self, sink: Sink, proc_root: Path) -> None:
         super().__init__(sink)
         self._proc = proc_root
+        self._calls = Calls(DISK_WAIT_S)
         self._ticks: list[int] | None = None
 
     def poll(self) -> Status:
@@ -51,7 +55,8 @@ class Host(Source):
         shares = []
         for place in mounts.values():
             with contextlib.suppress(OSError, ZeroDivisionError):
-                usage = os.statvfs(place)
+                # A local disk can be mounted below a network file system, or be a network block device.
+                usage = self._calls.result_of(place, partial(os.statvfs, place))
                 used = usage.f_blocks - usage.f_bfree
                 shares.append(used / (used + usage.f_bavail))  # as df counts, without root's reserve
         return shares

@@ -1,13 +1,21 @@
-"""What the jobs on this node print."""
+"""What the jobs on this node print.
 
-import contextlib
+A job's files may be on a network file system that hangs, so this source's own thread never touches one.
+"""
+
+from __future__ import annotations
+
 import time
-from typing import Any
+from collections import defaultdict
+from functools import partial
+from typing import Any, NamedTuple
 
+from collectors.blocking import Call, Calls
 from collectors.clock import uptime
 from collectors.jobs.claims import Claims
 from collectors.jobs.files import Output, outputs_of
 from collectors.jobs.followed import Followed
+from collectors.jobs.identity import node_count
 from collectors.jobs.runs import Run, Runs
 from collectors.jobs.telling import kind_of
 from collectors.source import LogLine, Sink, Source, Status
@@ -16,6 +24,15 @@ SEARCH_EVERY_S = 30
 FILES_A_RUN = 64
 STEPS_WAIT_S = 10
 TAIL_AFTER_S = 2
+FILES_WAIT_S = 1  # what takes longer is picked up by a later poll
+HUNG_AFTER_S = 30
+STANDBY_AFTER_END_S = 300  # a job often ends because its reader died, and the server takes a while to notice that
+
+
+class _Search(NamedTuple):
+    started_at: float
+    process_count: int
+    call: Call[list[Output]] | None  # until its result has been taken
 
 
 class JobOutput(Source):
@@ -25,52 +42,66 @@ class JobOutput(Source):
     def __init__(self, sink: Sink, runs: Runs, claims: Claims, boot_id: str) -> None:
         super().__init__(sink)
         self._runs, self._claims, self._boot_id = runs, claims, boot_id
-        saved = sink.cursor(self.name) or {}
-        self._positions: dict[str, Any] = saved.get("positions", {})  # by run and place
-        runs.restore(saved.get("runs", []) if saved.get("boot_id") == boot_id else [])
+        self._positions: dict[str, Any] = (sink.cursor(self.name) or {}).get("positions", {})  # by run and place
+        restore_runs(sink, runs, boot_id)
         self._followed: dict[str, Followed] = {}  # by place: its device and name
-        self._searched: dict[Run, tuple[float, int]] = {}  # when, and with how many processes
+        self._dropped: list[Followed] = []  # to be closed once no thread uses them
+        self._searches: dict[Run, _Search] = {}
+        self._calls = Calls(FILES_WAIT_S)
+        self._fetches: dict[Followed, Call[None]] = {}  # only that call's thread may use the file meanwhile
         self._held: list[LogLine] = []
 
     def poll(self) -> Status:
         self._runs.tend()
         runs = self._runs.all()
-        self._searched = {run: self._search(run) for run in runs}
+        self._search(runs)
+        self._fetch()
+        self._take_fetched()
         for place, followed in list(self._followed.items()):
-            self._read(followed)
-            if followed.run not in runs:
+            if self._is_finished(followed, runs):
                 self._drop(place)
+        self._close_dropped()
         # Steps alone are in no hurry, and each batch costs the server something.
         if not self._held or time.time() > self._held[0].time + STEPS_WAIT_S or self._is_urgent():
             self._send()
-        return Status("ok")
+        return self._status()
 
     def close(self) -> None:
         self._send()
         for followed in self._followed.values():
-            followed.file.close()
+            if followed not in self._fetches:
+                followed.close()
 
     def _is_urgent(self) -> bool:
         return any(kind_of(line.text) in ("trouble", "warning") for line in self._held)
 
-    def _read(self, followed: Followed) -> None:
-        may_read = self._claims.may_read(followed.output.key) if followed.output.is_shared else True
-        if may_read is not None:
-            followed.is_ours = may_read
-        if may_read:
-            self._held += followed.read()
-            if followed.run.ended_at and time.time() >= followed.run.ended_at + TAIL_AFTER_S:
-                self._held += followed.tail()
-        elif may_read is False:
-            followed.file.close()
+    def _status(self) -> Status:
+        for followed in self._followed.values():
+            if (fetch := self._fetches.get(followed)) and uptime() > fetch.deadline + HUNG_AFTER_S:
+                job = followed.run.identity.job
+                return Status("blind", f"The file system of job {job}'s output hangs. Other output is still read")
+        return Status("ok")
 
-    def _search(self, run: Run) -> tuple[float, int]:
-        last, count = self._searched.get(run), len(run.processes)
-        if last and (run.ended_at or (uptime() < last[0] + SEARCH_EVERY_S and last[1] == count)):
-            return last
-        for output in outputs_of(run, self._boot_id):
-            self._follow(run, output)
-        return uptime(), count
+    def _search(self, runs: list[Run]) -> None:
+        self._searches = {run: search for run, search in self._searches.items() if run in runs}
+        for run in filter(self._is_search_due, runs):
+            if call := self._calls.start(run, partial(outputs_of, run, self._boot_id)):
+                self._searches[run] = _Search(uptime(), len(run.processes), call)
+        for run, search in list(self._searches.items()):
+            if not search.call:
+                continue
+            search.call.wait()
+            if not search.call.is_alive():
+                self._searches[run] = search._replace(call=None)
+                for output in search.call.result():
+                    self._follow(run, output)
+
+    def _is_search_due(self, run: Run) -> bool:
+        if not (last := self._searches.get(run)):
+            return True
+        if last.call or run.ended_at:
+            return False
+        return uptime() >= last.started_at + SEARCH_EVERY_S or last.process_count != len(run.processes)
 
     def _follow(self, run: Run, output: Output) -> None:
         place = f"{output.device} {output.name}"
@@ -84,20 +115,90 @@ class JobOutput(Source):
                 known.run, known.output = run, output
                 return
             self._drop(place)
-        own = [one for one in self._followed.values() if one.run is run]
-        if len(own) < FILES_A_RUN and not any(one.holds(output) for one in own):
-            with contextlib.suppress(OSError):
-                self._followed[place] = Followed(run, output, self._positions.pop(f"{run.id} {place}", None))
+        own = [followed for followed in self._followed.values() if followed.run is run]
+        if len(own) < FILES_A_RUN and not any(followed.holds(output) for followed in own):
+            self._followed[place] = Followed(run, output, self._positions.pop(f"{run.id} {place}", None))
+
+    def _fetch(self) -> None:
+        """Read in one thread for each run and file system, so that a hang holds up only those files."""
+        groups: dict[tuple[Run, int], list[Followed]] = defaultdict(list)
+        for followed in self._followed.values():
+            if followed not in self._fetches:
+                self._apply_claim(followed)
+                if not followed.stands_by:
+                    groups[followed.run, followed.output.device].append(followed)
+        for (run, device), files in groups.items():
+            if call := self._calls.start((run, device), partial(_fetch_each, files), group=device):
+                self._fetches |= dict.fromkeys(files, call)
+        for call in self._fetches.values():
+            call.wait()
+
+    def _apply_claim(self, followed: Followed) -> None:
+        if not followed.output.is_shared:
+            followed.start_reading()
+            return
+        key = followed.output.key
+        may_read = self._claims.may_read(key, node_count(followed.run.first))
+        if may_read is None:
+            followed.pause()
+        elif may_read:
+            followed.start_reading(self._claims.bookmark(key))
+        else:
+            followed.stand_by()
+
+    def _take_fetched(self) -> None:
+        for followed, call in list(self._fetches.items()):
+            if call.is_alive():
+                continue
+            del self._fetches[followed]
+            self._held += followed.take()
+            if followed.run.ended_at and time.time() >= followed.run.ended_at + TAIL_AFTER_S and followed.is_reading:
+                self._held += followed.tail()
+            call.result()  # raises what went wrong in it
+
+    def _is_finished(self, followed: Followed, runs: list[Run]) -> bool:
+        if followed.cannot_open:  # the next search tries again
+            return True
+        if followed.run in runs:
+            return False
+        return not followed.stands_by or time.time() > (followed.run.ended_at or 0) + STANDBY_AFTER_END_S
 
     def _drop(self, place: str) -> None:
         followed = self._followed.pop(place)
-        self._held += followed.tail()
-        followed.file.close()
         self._claims.forget(followed.output.key)
+        self._dropped.append(followed)
+
+    def _close_dropped(self) -> None:
+        for followed in [followed for followed in self._dropped if followed not in self._fetches]:
+            self._dropped.remove(followed)
+            self._held += followed.tail()
+            followed.close()
 
     def _send(self) -> None:
-        positions = {f"{one.run.id} {at}": one.file.position() for at, one in self._followed.items() if one.is_ours}
-        cursor = {"boot_id": self._boot_id, "runs": self._runs.saved(), "positions": positions}
+        # A file that hangs as the agent starts is found late, and its place must last until then.
+        running = {run.id for run in self._runs.all() if not run.ended_at}
+        self._positions = {key: place for key, place in self._positions.items() if key.partition(" ")[0] in running}
+        positions = {
+            f"{followed.run.id} {place}": followed.position
+            for place, followed in self._followed.items()
+            if followed.is_ours
+        }
+        cursor = runs_cursor(self._runs, self._boot_id) | {"positions": self._positions | positions}
         if self._held or cursor != self.sink.cursor(self.name):
             self.sink.logs(self._held, {self.name: cursor})
             self._held = []
+
+
+def _fetch_each(files: list[Followed]) -> None:
+    for followed in files:
+        followed.fetch()
+
+
+def runs_cursor(runs: Runs, boot_id: str) -> dict[str, Any]:
+    """What to save under this source's name, so that a new agent is not taken for a new attempt of each job."""
+    return {"boot_id": boot_id, "runs": runs.saved()}
+
+
+def restore_runs(sink: Sink, runs: Runs, boot_id: str) -> None:
+    saved = sink.cursor(JobOutput.name) or {}
+    runs.restore(saved.get("runs", []) if saved.get("boot_id") == boot_id else [])

@@ -66,8 +66,7 @@ def _reply(arrival: Arrival, duplicate: bool, cost_s: float, hangs: dict[str, fl
     reply: Reply = {"duplicate": duplicate, "interval_s": interval_s}
     if is_of_a_namesake:  # it must not claim files, or pass a check, for the machine that has the name
         return reply
-    if claims := settle(batch.node, batch.claims, arrival.received_at):
-        reply["claims"] = claims
+    reply |= settle(batch.node, batch.claims, batch.bookmarks, arrival.received_at)
     if hangs and (own := {job.run: hangs[job.run] for job in batch.jobs or () if job.run in hangs}):
         reply["hangs"] = own
     if batch.check:

@@ -25,6 +25,7 @@ class Accepted(Schema):
     interval_s: float = Field(description="How often to send readings")
     claims: dict[str, bool] = Field({}, description="For each file that the batch claims, whether this node reads it")
     hangs: dict[str, float] = Field({}, description="For each of the batch's runs that hangs, for how many seconds")
+    bookmarks: dict[str, str] = Field({}, description="For those that it reads, where their last reader stopped")
     check: str | None = Field(None, description="Run the site's check, and tell the result under this id")
     pause_s: float = Field(0, description="How long to wait before sending more old readings. Log lines need not wait")
 

@@ -179,6 +179,7 @@ class Batch(Struct):
     jobs: Annotated[list[Job], Meta(max_length=1024)] | None = None
     progress: Annotated[list[Progress], Meta(max_length=1024)] = []
     claims: Annotated[list[Id], Meta(max_length=256)] = []
+    bookmarks: Annotated[dict[Id, Word], Meta(max_length=1024)] = {}
     check: Check | None = None
 
 

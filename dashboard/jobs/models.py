@@ -127,6 +127,8 @@ class Claim(models.Model):
     key = models.CharField(max_length=128, primary_key=True)
     node_name = models.CharField(max_length=253)
     time = models.DateTimeField()
+    bookmark = models.TextField(default="", help_text="How far its lines have been stored, in the agent's own words")
+    missed_at = models.DateTimeField(null=True, help_text="When another node first found its reader silent")
 
     def __str__(self) -> str:
         return f"claim of {self.node_name}"

@@ -61,6 +61,18 @@ def test_a_shared_file_is_claimed_from_the_server(node, server, spawn, tmp_path)
     node.start()
     assert is_followed(server, afar, "Error 1")[0]["shared"]
     assert len(set(granted)) == 1
+    assert {key for batch in server.batches if batch.get("logs") for key in batch.get("bookmarks", ())} == set(granted)
+
+
+def test_without_the_jobs_source_a_new_agent_is_still_no_new_attempt(node, server, spawn):
+    node.with_gpus(1).gpus[0].set(pid=spawn(slurm()).pid)
+    run_ids = set()
+    for _ in range(2):
+        server.batches.clear()
+        node.start("--no-source.jobs")
+        run_ids.add(eventually(lambda: jobs(server))[0]["run"])
+        node.stop()
+    assert len(run_ids) == 1
 
 
 def test_the_single_file_is_both_agent_and_launcher(node, server, spawn, fake_torch, tmp_path):

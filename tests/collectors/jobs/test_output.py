@@ -1,6 +1,7 @@
 import os
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -34,9 +35,11 @@ class Reader:
         self.source.poll()
         return self.sink.texts[sent:]
 
-    def is_told(self, ours):
+    def is_told(self, ours, after=None):
+        """`after` is the node that read the file so far."""
         [key] = self.claims.unanswered()
-        self.claims.hear({"claims": {key: ours}})
+        bookmarks = dict(line.bookmark for line in after.sink.lines if line.bookmark) if after else {}
+        self.claims.hear({"claims": {key: ours}, "bookmarks": bookmarks})
         return key
 
 
@@ -44,7 +47,9 @@ class Reader:
 def without_waiting(monkeypatch):
     for name in ("SEARCH_EVERY_S", "STEPS_WAIT_S", "TAIL_AFTER_S"):
         monkeypatch.setattr(f"collectors.sources.job_output.{name}", -1)
+    monkeypatch.setattr("collectors.sources.job_output.FILES_WAIT_S", 60)
     monkeypatch.setattr("collectors.jobs.claims.PATIENCE_S", 3600)
+    monkeypatch.setattr("collectors.jobs.claims.ASK_AGAIN_S", 0)
 
 
 @pytest.fixture
@@ -120,6 +125,7 @@ def test_a_file_is_let_go_with_its_run(start, reader, log, monkeypatch):
     assert reader.sink.cursor("jobs") == {"boot_id": "boot-1", "runs": [], "positions": {}}
 
 
+@pytest.mark.usefixtures("any_file_system")
 def test_the_last_lines_of_a_deleted_file_are_not_lost(start, reader, log):
     reader.watch(rank := start())
     rank.say("Error 1")
@@ -173,9 +179,17 @@ def test_inspector_s_records_become_progress_and_no_lines(spawn, reader, public)
         rank.do(f"print({record(at_s, 1).decode()!r}, file=records)")
         assert reader.watch(rank) == []
     [progress] = reader.runs.take_progress()
-    assert progress["ranks"] == [{"rank": 3, "signal": "inspector", "work": 0.75}]
+    [report] = progress["ranks"]
+    assert (report["rank"], [timing["mean_s"] for timing in report["timings"]]) == (3, [1.0])
 
 
+@pytest.fixture(params=["local", "network"])
+def any_file_system(request, monkeypatch):
+    if request.param == "network":
+        monkeypatch.setattr("collectors.jobs.files._LOCAL_FILESYSTEMS", set())
+
+
+@pytest.mark.usefixtures("any_file_system")
 def test_rotation_by_renaming_loses_and_repeats_nothing(start, reader, log):
     reader.watch(rank := start())
     log.rename(log.with_suffix(".out.1"))
@@ -188,6 +202,7 @@ def test_rotation_by_renaming_loses_and_repeats_nothing(start, reader, log):
     assert reader.news() == ["Error 2", "Error 3"]
 
 
+@pytest.mark.usefixtures("any_file_system")
 def test_after_truncation_the_same_line_is_no_replay(start, reader, log):
     reader.watch(rank := start())
     rank.say("Error 1", "and more")
@@ -297,6 +312,64 @@ class TestASharedFile:
         launch(**{change: 1})[0].say("Error 2")
         assert first.is_told(ours=False) == second.is_told(ours=True) != earlier_key
         assert (first.news(), second.news()) == ([], ["Error 2"])
+
+    @pytest.fixture
+    def read_by_the_first(self, nodes, log):
+        first, second, launch = nodes
+        log.write_text("Error of an earlier job\n")
+        ranks = launch()
+        first.is_told(ours=True)
+        second.is_told(ours=False)
+        return first, second, ranks
+
+    def test_another_node_goes_on_where_its_dead_reader_stopped(self, read_by_the_first):
+        first, second, ranks = read_by_the_first
+        ranks[0].say("Error 1")
+        assert (first.news(), second.news()) == (["Error 1"], [])
+        ranks[1].say("Error 2")
+        second.is_told(ours=False)
+        assert second.news() == []
+        second.is_told(ours=True, after=first)
+        assert second.news() == ["Error 2"]
+        ranks[1].say("Error 3")
+        assert (second.news(), second.claims.unanswered()) == (["Error 3"], [])
+
+    def test_if_its_reader_died_before_sending_a_line_the_whole_run_is_read(self, read_by_the_first):
+        _, second, ranks = read_by_the_first
+        ranks[0].say("Error 1")
+        assert second.news() == []
+        second.is_told(ours=True)
+        assert second.news() == ["Error 1"]
+
+    @pytest.mark.parametrize("is_overwritten", [False, True])
+    def test_it_is_taken_over_even_after_the_job_has_ended(self, read_by_the_first, log, monkeypatch, is_overwritten):
+        first, second, ranks = read_by_the_first
+        ranks[0].say("step 1")
+        first.news()
+        ranks[1].say("Error: connection closed by peer")
+        for rank in ranks:
+            rank.end()
+        monkeypatch.setattr("collectors.jobs.runs.LINGER_S", -1)
+        assert (second.news(), second.runs.all()) == ([], [])
+        ended_by = time.time() + 0.01
+        if is_overwritten:
+            log.write_text("Error of a later job\n")
+
+        second.is_told(ours=True, after=first)
+        assert second.news() == ([] if is_overwritten else ["Error: connection closed by peer"])
+        assert all(line.time <= ended_by for line in second.sink.lines)
+
+    def test_a_node_that_stands_by_holds_no_descriptor_and_gives_up_in_the_end(self, nodes, log, monkeypatch):
+        *readers, launch = nodes
+        for rank in launch():
+            rank.end()
+        monkeypatch.setattr("collectors.jobs.runs.LINGER_S", -1)
+        for reader in readers:
+            reader.is_told(ours=False)
+            reader.news()
+        assert log not in {link.resolve() for link in (PROC / "self/fd").iterdir()}
+        monkeypatch.setattr("collectors.sources.job_output.STANDBY_AFTER_END_S", -1)
+        assert (readers[0].news(), readers[0].claims.unanswered()) == ([], [])
 
 
 class TestWhatIsNotFollowed:
