@@ -34,6 +34,7 @@ _SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 KUBERNETES_URL: str = env.str("RANKWATCH_KUBERNETES_URL", "https://kubernetes.default.svc").rstrip("/")
 KUBERNETES_TOKEN_FILE = Path(env.str("RANKWATCH_KUBERNETES_TOKEN_FILE", f"{_SERVICE_ACCOUNT}/token"))
 KUBERNETES_CA_FILE = Path(env.str("RANKWATCH_KUBERNETES_CA_FILE", f"{_SERVICE_ACCOUNT}/ca.crt"))
+HOST_NAMES: list[str] = env.list("RANKWATCH_ALLOWED_HOSTS", cast=str.strip, default=[])
 TRUSTED_PROXIES = env.list("RANKWATCH_TRUSTED_PROXIES", cast=lambda text: ip_network(text.strip()), default=[])
 SSO_HEADER: str = env.str("RANKWATCH_SSO_HEADER", "")
 if SSO_HEADER and not TRUSTED_PROXIES:
@@ -52,7 +53,7 @@ DEBUG = env.bool("RANKWATCH_DEBUG", False)
 SECRET_KEY_IS_FROM_ENVIRONMENT = bool(env.str("RANKWATCH_SECRET_KEY", ""))
 SECRET_KEY = env.str("RANKWATCH_SECRET_KEY", "") or data_folder.secret_key()
 OLD_SECRET_KEYS: list[str] = env.str("RANKWATCH_OLD_SECRET_KEYS", "").split()  # they only decrypt
-ALLOWED_HOSTS = env.list("RANKWATCH_ALLOWED_HOSTS", default=["*"])
+ALLOWED_HOSTS = ["*"]  # access.hosts checks the header instead, since it must let agents use any alias
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = PUBLIC_URL.startswith("https:")
 SECURE_HSTS_SECONDS = 180 * 86400 * SECURE_SSL_REDIRECT
@@ -98,6 +99,7 @@ INSTALLED_APPS = [
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
+    "dashboard.access.hosts.check_host",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "dashboard.pages.middleware.guard_pages",
     "dashboard.api_errors.errors_as_json",

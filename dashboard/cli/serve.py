@@ -1,5 +1,6 @@
 """`rankwatch serve`."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -35,6 +36,7 @@ def serve(host: str, port: int, tls_cert: Path | None, tls_key: Path | None, wor
     open_database()
     from django.conf import settings
 
+    from dashboard.access.hosts import names_in_certificate
     from dashboard.access.links import setup_path
     from dashboard.cli.server import Server
 
@@ -43,6 +45,8 @@ def serve(host: str, port: int, tls_cert: Path | None, tls_key: Path | None, wor
     warn_of_unshared_key()
     warn_of_locked_channels()
     server = Server(host, port, workers, (tls_cert, tls_key) if tls_cert and tls_key else None)
+    settings.HOST_NAMES += [host, *(names_in_certificate(tls_cert) if tls_cert else [])]
+    os.environ["RANKWATCH_ALLOWED_HOSTS"] = ",".join(settings.HOST_NAMES)  # for web processes that are not forked
     url = settings.PUBLIC_URL or server.url
     data_folder.note_server_url(url)
     greeting = f"rankwatch is at {url}"
