@@ -124,7 +124,7 @@ def review_due(now: datetime) -> None:
     for pk in Incident.objects.filter(review_at__lte=now).values_list("pk", flat=True):
         due = Incident.objects.filter(pk=pk, review_at__lte=now)
         try:
-            narrowing(partial(_review, due, now))
+            narrowing(f"review-{pk}", partial(_review, due, now))
         except Poisoned as poisoned:
             set_aside(f"the review of incident {pk}", due, poisoned, review_at=None)
 

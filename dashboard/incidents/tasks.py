@@ -20,7 +20,7 @@ from dashboard.incidents.revise import review_due
 from dashboard.incidents.turn import sole_judge
 from dashboard.incidents.unheard import notice_silent_nodes
 from dashboard.jobs.models import Job
-from dashboard.status.poison import Poisoned, narrowing, set_aside
+from dashboard.status.poison import Poisoned, forget_crashes, narrowing, set_aside
 
 logger = logging.getLogger(__name__)
 
@@ -45,9 +45,10 @@ def ring(node_ids: Iterable[int] = (), job_ids: Iterable[int] = (), job_lines: b
 @app.task
 def node(node_id: int) -> None:
     try:
-        sequel = narrowing(lambda most: triage_node(node_id, timezone.now(), most), EVENTS_A_PASS)
+        sequel = narrowing(f"node-{node_id}", lambda most: triage_node(node_id, timezone.now(), most), EVENTS_A_PASS)
     except Poisoned as poisoned:
         sequel = _cure(Node.objects.get(pk=node_id), poisoned)
+        forget_crashes(poisoned)
     ring([node_id] * sequel.same_node, sequel.jobs)
 
 
@@ -55,7 +56,7 @@ def _cure(sick: Node, poisoned: Poisoned) -> Sequel:
     """A pass that takes no line tells whether the next line is at fault. If not, the readings or a stored fault are."""
     suspect = _pinned(untriaged(sick.pk))
     try:
-        narrowing(lambda _: triage_node(sick.pk, timezone.now(), 0))
+        narrowing(f"node-{sick.pk}-without-lines", lambda _: triage_node(sick.pk, timezone.now(), 0))
     except Poisoned as without_lines:
         requests = sick.triage_requests.all()
         if not (of_readings := requests.exclude(readings_from=None)).exists():
@@ -71,7 +72,7 @@ def _cure(sick: Node, poisoned: Poisoned) -> Sequel:
 def lines_of_jobs() -> None:
     suspect = _pinned(unread_job_lines())
     try:
-        read = narrowing(lambda most: read_job_lines(timezone.now(), most), EVENTS_A_PASS)
+        read = narrowing("job-lines", lambda most: read_job_lines(timezone.now(), most), EVENTS_A_PASS)
     except Poisoned as poisoned:
         set_aside("a line of a job", suspect, poisoned, **_SET_ASIDE)
         ring(job_lines=True)
@@ -92,7 +93,7 @@ def job(job_id: int) -> None:
         if not is_ours:
             return
         try:
-            narrowing(lambda _: triage_job(job_id, timezone.now()))
+            narrowing(f"job-{job_id}", lambda _: triage_job(job_id, timezone.now()))
         except Poisoned as poisoned:
             name = Job.objects.get(pk=job_id).scheduler_id
             set_aside(f"the triage of job {name}, until its next news", requests, poisoned)

@@ -13,7 +13,7 @@ _FOLDS_A_ROUND = 10
 def read_meter() -> None:
     for _ in range(_FOLDS_A_ROUND):
         try:
-            if not narrowing(fold, COMMITS_A_FOLD):
+            if not narrowing("power", fold, COMMITS_A_FOLD):
                 check_limits(timezone.now())
                 return
         except Poisoned as poisoned:

@@ -17,7 +17,9 @@ def sweep() -> None:
 def watch(attempt_id: int, report_ids: list[int]) -> None:
     try:
         job_id = narrowing(
-            lambda most: watch_attempt(attempt_id, report_ids[:most], timezone.now()), len(report_ids) or 1
+            f"watch-{attempt_id}",
+            lambda most: watch_attempt(attempt_id, report_ids[:most], timezone.now()),
+            len(report_ids) or 1,
         )
     except Poisoned as poisoned:
         if (first := Report.objects.filter(pk__in=report_ids[:1])).exists():

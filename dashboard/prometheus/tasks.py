@@ -23,7 +23,7 @@ _REQUESTS_A_PASS = 256
 @app.task
 def assemble() -> None:
     try:
-        ring(narrowing(lambda most: _assemble(timezone.now(), most), _REQUESTS_A_PASS))
+        ring(narrowing("remote-write", lambda most: _assemble(timezone.now(), most), _REQUESTS_A_PASS))
     except Poisoned as poisoned:
         set_aside("a request from Prometheus", PendingSamples.objects.order_by("pk")[:1], poisoned)
 

@@ -19,3 +19,15 @@ class SetAside(models.Model):
     @property
     def last_words(self) -> str:
         return self.error.strip().rpartition("\n")[2]
+
+
+class CrashedQueue(models.Model):
+    """A queue of work in which a process has died. Its passes start again at one record, and then double."""
+
+    name = models.CharField(max_length=100, primary_key=True)
+    crashes = models.PositiveIntegerField(default=0, help_text="Since the last pass that ended")
+    pass_size = models.PositiveIntegerField(default=1)
+    time = models.DateTimeField(default=timezone.now, help_text="Of the last crash")
+
+    def __str__(self) -> str:
+        return self.name

@@ -28,7 +28,7 @@ def roll_up() -> None:
 
 def _roll_up(node_id: int, now: datetime) -> None:
     try:
-        narrowing(lambda _: roll_up_node(node_id, now))
+        narrowing(f"rollup-{node_id}", lambda _: roll_up_node(node_id, now))
     except Poisoned as poisoned:
         node = Node.objects.get(pk=node_id)
         due = node.pending_rollups.filter(hour__lte=now - SETTLED_AFTER)
