@@ -12,9 +12,9 @@ from dashboard import converters  # noqa: F401
 from dashboard.access.bearer import needs
 from dashboard.access.models import Role
 from dashboard.ingest import schema
-from dashboard.ingest.accept import BUSY, RETRY_AFTER_S
+from dashboard.ingest.accept import RETRY_AFTER_S
 from dashboard.ingest.commit import Busy
-from dashboard.outages import OUTAGES
+from dashboard.outages import OUTAGES, describe
 from triage.site import BadRules
 
 logger = logging.getLogger(__name__)
@@ -75,8 +75,8 @@ def bad_rules(request: HttpRequest, error: Any) -> HttpResponse:
 
 
 def busy(request: HttpRequest, error: Any) -> HttpResponse:
-    logger.warning("The database is busy or out of reach: %r", error)
-    response = api.create_response(request, {"detail": BUSY}, status=503)
+    logger.warning("%s %r", describe(error), error)
+    response = api.create_response(request, {"detail": describe(error)}, status=503)
     response["Retry-After"] = str(RETRY_AFTER_S)
     return response
 

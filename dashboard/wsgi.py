@@ -4,12 +4,7 @@ from django.db import connection
 
 from dashboard.celery import start_embedded
 
-_django = get_wsgi_application()
-
-from dashboard.ingest.express import ExpressLane  # noqa: E402
-from dashboard.slow_senders import limit_slow_senders  # noqa: E402
-
-application = limit_slow_senders(ExpressLane(_django))
+application = get_wsgi_application()
 
 if connection.vendor == "postgresql":  # there are more web threads than it takes connections
     connection.settings_dict["CONN_MAX_AGE"] = 0

@@ -24,7 +24,6 @@ from granian.log import LogLevels
 from dashboard.celery import stop_embedded
 from dashboard.cli.companion import Companion
 
-_THREADS = 160  # most of them only wait for a shared commit
 _CONNECTIONS = 30_000  # every agent keeps one open
 _IDLE_MS = 75_000
 _M_ARENA_MAX = -8
@@ -50,9 +49,9 @@ class Server:
                 "rankwatch",
                 address,
                 port,
-                interface=Interfaces.WSGI,
+                interface=Interfaces.RSGI,
+                websockets=False,
                 workers=workers,
-                blocking_threads=_THREADS,
                 backpressure=_CONNECTIONS,
                 backlog=4096,
                 http=HTTPModes.http1,
@@ -100,11 +99,14 @@ def _accepts(family: socket.AddressFamily, host: str, port: int) -> bool:
 
 
 def _load() -> Any:
-    from dashboard.wsgi import application
+    from dashboard.wsgi import application  # which sets Django up
+
+    # isort: split
+    from dashboard.gateway import Gateway
 
     multiprocessing.util.Finalize(None, stop_embedded, exitpriority=0)
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
-    return application
+    return Gateway(application)
 
 
 def _end_with_the_parent() -> None:

@@ -1,10 +1,13 @@
 """Lets waiting requests share one commit, since a commit costs far more than a batch."""
 
+import asyncio
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Generic, TypeVar
 
-from dashboard.outages import OUTAGES
+from dashboard.outages import OUTAGES, last_write
 
 PATIENCE_S = 5
 LARGEST_GROUP = 128  # that is worth waiting for
@@ -21,25 +24,22 @@ class _Group(Generic[Item, Result]):
     def __init__(self) -> None:
         self.items: list[Item] = []
         self.outcomes: list[Result | Exception] = []
-        self.is_due, self.is_done = threading.Event(), threading.Event()
+        self.is_done = threading.Event()
 
 
 class SharedCommit(Generic[Item, Result]):
-    """The first request of a group stores all that join it before its turn. A quiet server waits for nobody."""
+    """For requests that have a thread. The first of a group stores all that join it before its turn."""
 
     def __init__(self, store: Callable[[Sequence[Item]], Sequence[Result]]) -> None:
         self._store = store
         self._joining, self._committing = threading.Lock(), threading.Lock()
         self._open: _Group[Item, Result] = _Group()
-        self._is_crowded = False
 
-    def submit(self, item: Item, can_wait: bool = False) -> Result:
-        """Return once it is committed. While all of its items can wait, and more keep coming, a group stays open."""
+    def submit(self, item: Item) -> Result:
+        """Return once it is committed."""
         with self._joining:
             group, place = self._open, len(self._open.items)
             group.items.append(item)
-        if place == LARGEST_GROUP - 1 or not can_wait:
-            group.is_due.set()
         if place == 0:
             self._lead(group)
         elif not group.is_done.wait(2 * PATIENCE_S):
@@ -49,24 +49,92 @@ class SharedCommit(Generic[Item, Result]):
         return outcome
 
     def _lead(self, group: _Group[Item, Result]) -> None:
-        for _ in range(_MOST_LULLS if self._is_crowded else 0):
-            size = len(group.items)
-            if group.is_due.wait(_LULL_S) or len(group.items) == size:
-                break
         has_turn = self._committing.acquire(timeout=PATIENCE_S)
         with self._joining:
-            self._open, self._is_crowded = _Group(), len(group.items) > 1
+            self._open = _Group()
         try:
-            group.outcomes = self._commit(group.items) if has_turn else [Busy() for _ in group.items]
+            group.outcomes = _commit(self._store, group.items) if has_turn else [Busy() for _ in group.items]
         finally:
             if has_turn:
                 self._committing.release()
             group.is_done.set()
 
-    def _commit(self, items: list[Item]) -> list[Result | Exception]:
+
+class _AsyncGroup(Generic[Item, Result]):
+    stored: asyncio.Task[list[Result | Exception]]
+
+    def __init__(self) -> None:
+        self.items: list[Item] = []
+        self.is_due = asyncio.Event()
+
+
+class AsyncSharedCommit(Generic[Item, Result]):
+    """For requests on the event loop. One thread stores every group, with warm caches and one connection."""
+
+    def __init__(self, store: Callable[[Sequence[Item]], Sequence[Result]]) -> None:
+        self._store = store
+        self._thread, self._committing = ThreadPoolExecutor(1, "ingest"), asyncio.Lock()
+        self._open: _AsyncGroup[Item, Result] | None = None
+        self._is_crowded = False
+
+    async def submit(self, item: Item, can_wait: bool = False) -> Result:
+        """Return once it is committed. While all of its items can wait, and more keep coming, a group stays open."""
+        if not (group := self._open):
+            group = self._open = _AsyncGroup()
+            group.stored = asyncio.create_task(self._store_group(group))
+        place = len(group.items)
+        group.items.append(item)
+        if len(group.items) == LARGEST_GROUP:
+            self._close(group)
+        if not can_wait:
+            group.is_due.set()
+        outcomes = await asyncio.shield(group.stored)  # one client that hangs up must not cancel it for all
+        if isinstance(outcome := outcomes[place], Exception):
+            raise outcome
+        return outcome
+
+    async def _store_group(self, group: _AsyncGroup[Item, Result]) -> list[Result | Exception]:
+        if self._is_crowded:  # a quiet server waits for nobody
+            await self._wait_for_more(group)
         try:
-            return list(self._store(items))
-        except Exception as error:
-            if len(items) == 1 or isinstance(error, OUTAGES):
-                return [error] * len(items)
-        return [outcome for item in items for outcome in self._commit([item])]  # so that only the one at fault fails
+            async with asyncio.timeout(PATIENCE_S):
+                await self._committing.acquire()
+        except TimeoutError:
+            return [Busy() for _ in group.items]
+        finally:
+            self._close(group)
+        commit = asyncio.get_running_loop().run_in_executor(self._thread, _commit, self._store, group.items)
+        commit.add_done_callback(lambda _: self._committing.release())
+        await asyncio.wait([commit], timeout=2 * PATIENCE_S)
+        if not commit.done():  # should it succeed after all, the senders' retries are no-ops
+            return [Busy() for _ in group.items]
+        return commit.result()
+
+    async def _wait_for_more(self, group: _AsyncGroup[Item, Result]) -> None:
+        for _ in range(_MOST_LULLS):
+            size = len(group.items)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LULL_S):
+                    await group.is_due.wait()
+            if group.is_due.is_set() or len(group.items) == size:
+                return
+
+    def _close(self, group: _AsyncGroup[Item, Result]) -> None:
+        if self._open is group:
+            self._open, self._is_crowded = None, len(group.items) > 1
+            group.is_due.set()
+
+
+def _commit(store: Callable[[Sequence[Item]], Sequence[Result]], items: list[Item]) -> list[Result | Exception]:
+    """Store the items together. If that fails, store each alone, so that only the one at fault fails."""
+    try:
+        results: list[Result | Exception] = list(store(items))
+    except OUTAGES as error:
+        last_write.failed(error)
+        return [error] * len(items)
+    except Exception as error:
+        if len(items) == 1:
+            return [error]
+        return [outcome for item in items for outcome in _commit(store, [item])]
+    last_write.succeeded()
+    return results

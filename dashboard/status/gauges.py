@@ -12,6 +12,7 @@ from dashboard.encryption import WrongKey
 from dashboard.events.models import Event
 from dashboard.fleet.models import NodeState
 from dashboard.incidents.models import JobTriageRequest, TriageRequest, Vigil
+from dashboard.outages import last_write
 from dashboard.power.models import PendingTraces
 from dashboard.progress.models import Report
 from dashboard.prometheus.models import PendingSamples
@@ -48,6 +49,7 @@ def gauges(now: datetime) -> list[Gauge]:
     set_aside = SetAside.objects.filter(time__gt=now - timedelta(days=1)).count()
     failing = Channel.objects.filter(enabled=True).exclude(last_error="").count()
     swept_at = Vigil.objects.values_list("checked_at", flat=True).first()
+    write_problem = last_write.problem
     workers, upkeep, channels = (
         "See that Redis, beat and a worker run, or add workers.",
         "See that a worker takes the upkeep queue.",
@@ -57,6 +59,7 @@ def gauges(now: datetime) -> list[Gauge]:
         Gauge("nodes", "Nodes that have enrolled", nodes["all"]),
         Gauge("silent_nodes", "Nodes that should report and do not", nodes["unheard"], 0, "The Nodes page lists them."),
         Gauge("last_batch_age_seconds", "Time since any node's batch", age_s(nodes["last"], None)),
+        Gauge("write_failing", "1 while batches cannot be written", int(bool(write_problem)), 0, write_problem),
         Gauge("sweep_age_seconds", "Time since a worker last ran a periodic task", age_s(swept_at, None), 30, workers),
         Gauge("triage_lag_seconds", "Age of the oldest line that waits for triage", age_s(untriaged_at), 30, workers),
         Gauge("triage_requests", "Passes of triage that are due or planned", triage),

@@ -1,7 +1,6 @@
 import json
 
 from django.contrib.auth.decorators import login_not_required
-from django.db import DatabaseError, connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, render
 from django.utils import timezone
@@ -14,6 +13,7 @@ from dashboard.access.roles import role_required
 from dashboard.status.gauges import gauges
 from dashboard.status.metrics import Metrics
 from dashboard.status.models import SetAside
+from dashboard.status.readiness import why_not_ready
 
 _SHOWN = 20
 
@@ -26,11 +26,8 @@ def healthz(request: HttpRequest) -> JsonResponse:
 @login_not_required
 def readyz(request: HttpRequest) -> JsonResponse:
     """Redis does not count: without it, batches are still taken and nothing is lost."""
-    try:
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT 1")
-    except DatabaseError:
-        return JsonResponse({"status": "The database cannot be reached."}, status=503)
+    if problem := why_not_ready():
+        return JsonResponse({"status": problem}, status=503)
     return JsonResponse({"status": "ok"})
 
 

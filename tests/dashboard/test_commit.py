@@ -1,3 +1,4 @@
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -48,14 +49,32 @@ def test_a_batch_behind_a_stuck_commit_is_turned_away(monkeypatch):
 
 
 def test_on_a_crowded_server_readings_wait_for_more_and_a_log_line_does_not(monkeypatch):
+    async def send():
+        await shared.submit("alone", can_wait=True)
+        shared._is_crowded = True
+        readings = asyncio.gather(
+            *(shared.submit(name, can_wait=True) for name in ("a", "bad")), return_exceptions=True
+        )
+        await asyncio.sleep(0.05)
+        return await shared.submit("repeat"), *await readings
+
     monkeypatch.setattr(commit, "_LULL_S", 60)
-    shared = commit.SharedCommit(store := SlowStore())
+    shared = commit.AsyncSharedCommit(store := SlowStore())
     store.let_go.set()
-    shared.submit("alone", can_wait=True)
-    shared._is_crowded = True
-    with ThreadPoolExecutor(2) as pool:
-        for name in ("a", "b"):
-            pool.submit(shared.submit, name, can_wait=True)
-        eventually(lambda: len(shared._open.items) == 2)
-        shared.submit("line")
-    assert store.groups == [["alone"], ["a", "b", "line"]]
+    repeat, new, bad = asyncio.run(send())
+    assert (store.groups[:2], repeat, new, type(bad)) == ([["alone"], ["a", "bad", "repeat"]], True, False, ValueError)
+
+
+def test_on_the_event_loop_a_stuck_commit_turns_batches_away_and_then_all_goes_on(monkeypatch):
+    async def send():
+        for name in ("stuck", "turned away"):
+            with pytest.raises(commit.Busy):
+                await shared.submit(name)
+        store.let_go.set()
+        monkeypatch.undo()
+        await asyncio.gather(*(shared.submit(f"later {number}") for number in range(commit.LARGEST_GROUP + 1)))
+
+    monkeypatch.setattr(commit, "PATIENCE_S", 0.01)
+    shared = commit.AsyncSharedCommit(store := SlowStore())
+    asyncio.run(send())
+    assert [len(group) for group in store.groups] == [1, commit.LARGEST_GROUP, 1]

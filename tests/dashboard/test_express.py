@@ -1,8 +1,7 @@
 """The way in that our agents' batches take, around Django's request cycle."""
 
-import io
 import json
-from wsgiref.util import setup_testing_defaults
+from types import SimpleNamespace
 
 import pytest
 from django.db import OperationalError, connection
@@ -20,31 +19,31 @@ from dashboard.jobs.models import Attempt
 from dashboard.telemetry.models import RawBlock
 from tests.dashboard.batches import FakeNode, ago, packed
 
-HANDED_ON = "599 For Django"
-
 
 def reading(name="n1", id="b-1", seconds_ago=0, **more):
     return packed({"node": name, "batch_id": id, **more}, ago(seconds_ago), {(f"GPU-{name}", "power_w", 0): [500]})
 
 
-@pytest.fixture
-def post(db, monkeypatch):
-    """Gives the status and the answer. What stands in for Django answers with the body that it was handed."""
+class InThisThread:
+    """Stands in for the shared commit, since only this thread is in the test's transaction."""
 
-    def django(environ, start_response):
-        start_response(HANDED_ON, [])
-        return [environ["wsgi.input"].read()]
+    async def submit(self, parcel, can_wait):
+        return express._take([parcel])[0]
+
+
+@pytest.fixture
+def post(db):
+    """Gives the status and the answer, or None for a request that is left to Django."""
 
     def post(body, token, **more):
-        environ = {"REQUEST_METHOD": "POST", "PATH_INFO": "/api/v1/ingest", "CONTENT_TYPE": batch.CONTENT_TYPE}
-        environ |= {"CONTENT_LENGTH": str(len(body)), "wsgi.input": io.BytesIO(body), **more}
-        setup_testing_defaults(environ := environ | {"HTTP_AUTHORIZATION": f"Bearer {token}"})
-        statuses = []
-        answer = b"".join(lane(environ, lambda status, _: statuses.append(status)))
-        return statuses[0], answer if statuses == [HANDED_ON] else json.loads(answer)
+        headers = {"content-type": batch.CONTENT_TYPE, "authorization": f"Bearer {token}", **more}
+        scope = SimpleNamespace(method="POST", path="/api/v1/ingest", headers=headers)
+        with pytest.raises(StopIteration) as returned:  # it never waits, so it needs no event loop
+            lane.answer(scope, body).send(None)
+        return returned.value.value
 
-    lane = express.ExpressLane(django)
-    monkeypatch.setattr(lane._commits, "_store", express._take)  # in this thread, which holds the test's transaction
+    lane = express.ExpressLane()
+    lane._commits = InThisThread()
     return post
 
 
@@ -56,12 +55,12 @@ def token(db):
 def test_a_batch_is_stored_once(post, token):
     body = reading()
     assert [post(body, token) for _ in range(2)] == [
-        ("200 OK", {"duplicate": duplicate, "interval_s": 10}) for duplicate in (False, True)
+        (200, {"duplicate": duplicate, "interval_s": 10}) for duplicate in (False, True)
     ]
     assert RawBlock.objects.count() == 1
 
 
-def test_whatever_it_does_not_take_reaches_django_whole(post, token):
+def test_whatever_it_does_not_take_is_left_to_django(post, token):
     enrolment.enrol(Token.objects.get(), "enrolled", own := "x" * 40)
     revoked = Token.issue("revoked", Role.AGENT)
     Token.objects.filter(name="revoked").revoke()
@@ -72,13 +71,12 @@ def test_whatever_it_does_not_take_reaches_django_whole(post, token):
         (reading("enrolled"), token, {}),
         (reading(), own, {}),
         (reading()[:-3], token, {}),
-        (reading() + bytes(2**16), token, {}),
-        (reading(), token, {"HTTP_CONTENT_ENCODING": "gzip"}),
-        (reading(), token, {"CONTENT_TYPE": "application/json"}),
+        (reading(), token, {"content-encoding": "gzip"}),
+        (reading(), token, {"content-type": "application/json"}),
     ]:
-        assert post(body, secret, **more) == (HANDED_ON, body)
+        assert post(body, secret, **more) is None
     assert not RawBlock.objects.exists()
-    assert post(reading("enrolled"), own)[0] == "200 OK"
+    assert post(reading("enrolled"), own)[0] == 200
 
 
 def test_without_its_database_it_says_to_try_again(post, token, monkeypatch):
@@ -87,7 +85,7 @@ def test_without_its_database_it_says_to_try_again(post, token, monkeypatch):
 
     monkeypatch.setattr(connection, "close", lambda: None)
     with connection.execute_wrapper(refuse):
-        assert post(reading(), token)[0] == "503 Service Unavailable"
+        assert post(reading(), token)[0] == 503
 
 
 def test_only_a_node_that_empties_its_spool_is_paced(post, token):

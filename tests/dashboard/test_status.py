@@ -1,8 +1,9 @@
+import pytest
 from django.db import OperationalError, connection
 from prometheus_client.parser import text_string_to_metric_families
 
 from dashboard.celery import app
-from tests.dashboard.batches import FakeNode, run_triage, xid
+from tests.dashboard.batches import FakeNode, ago, run_triage, xid
 from tests.dashboard.pages.reading import text
 
 
@@ -58,3 +59,19 @@ def test_each_culprit_gpu_is_named_with_its_own_node(node, client_with, get):
     assert {(one.labels["node"], one.labels["gpu"]) for one in info.samples} == {
         (one.name, one.uuid()) for one in (node, other)
     }
+
+
+@pytest.mark.embedded
+def test_a_database_that_cannot_grow_is_not_ready_until_a_batch_is_stored(transactional_db, node, client, viewer):
+    lines = [{"time": ago(0), "text": f"{number} {'x' * 4000}"} for number in range(500)]
+    with connection.cursor() as cursor:
+        cursor.execute("PRAGMA max_page_count = 1")  # which stops at its present size
+        try:
+            refused = node.client.post("/api/v1/ingest", node.batch(logs=lines), "application/json")
+            answers = refused, client.get("/readyz"), viewer.get("/status/")
+        finally:
+            cursor.execute("PRAGMA max_page_count = 1000000000")
+    assert [answer.status_code for answer in answers] == [503, 503, 200]
+    assert all("disk is full" in answer.text for answer in answers)
+    node.post(node.batch(logs=lines))
+    assert client.get("/readyz").status_code == 200

@@ -1,19 +1,17 @@
 """The command as a new user meets it. CI also runs these against the installed wheel, outside the checkout."""
 
 import re
-import socket
 import sqlite3
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import httpx
 import pytest
 import trustme
 
-from collectors.batch import CONTENT_TYPE
 from tests.e2e.stack import Server
 from tests.rigs import ROOT, eventually
 
@@ -59,12 +57,16 @@ def test_the_downloaded_agent_runs_with_nothing_installed(server, agent, tmp_pat
 def test_an_agent_trusts_the_servers_private_ca(tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "server.pem")
+    authority.issue_cert("127.0.0.1", "gpus.example.org").private_key_and_cert_chain_pem.write_to_path(
+        pem := tmp_path / "server.pem"
+    )
     with Server(tmp_path) as server:
         server.url = server.url.replace("http:", "https:")
         server.start("--tls-cert", pem, "--tls-key", pem)
         with server.agent(tmp_path / "kern.log", "--ca-file", tmp_path / "ca.pem"):
             assert eventually(lambda: server.get("nodes"))
+        for name, status in (("gpus.example.org", 200), ("other.example.org", 400)):
+            assert httpx.get(f"{server.url}/sign-in/", headers={"Host": name}, verify=False).status_code == status
 
 
 def test_a_locked_database_answers_503_and_loses_nothing(server):
@@ -126,12 +128,3 @@ def test_manage_py_makes_an_admin(tmp_path):
     manage("migrate")
     manage("createsuperuser", "--noinput", "--username", "root", "--email", "")
     assert manage("shell", "-v", "0", "-c", "print(User.objects.get().role)") == "admin\n"
-
-
-def test_requests_that_stop_halfway_leave_the_server_to_others(server):
-    head = b"POST /api/v1/ingest HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer no\r\nContent-Length: 100\r\n"
-    with ExitStack() as stalled:
-        for _ in range(170):
-            sender = socket.create_connection(("127.0.0.1", server.port), source_address=("127.0.0.2", 0))
-            stalled.enter_context(sender).sendall(head + f"Content-Type: {CONTENT_TYPE}\r\n\r\nx".encode())
-        assert server.post({"node": "n1", "batch_id": "1"})["duplicate"] is False

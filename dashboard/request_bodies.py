@@ -1,0 +1,86 @@
+"""Receives a request's body on the event loop, within a time limit, so that a stalled request holds no thread."""
+
+import asyncio
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from typing import IO
+
+from granian.rsgi import HTTPProtocol, ProtocolClosed  # type: ignore[attr-defined]
+
+from collectors.batch import MAX_BYTES
+
+TIMEOUT_S = 10  # between two pieces. An agent waits 15 s for its answer
+_SLOWEST_BYTES_A_SECOND = 1024  # on average, or a body could trickle in for ever
+SMALL_BYTES = 2**16  # as an agent's routine batch is. It is taken however much else is being received
+_MOST_BYTES_AT_ONCE = 2**29  # of larger bodies, in memory and in temporary files. Their senders are not yet known
+
+
+class BodyRefused(Exception):
+    def __init__(self, status: HTTPStatus, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+class LargeBodies:
+    def __init__(self) -> None:
+        self._held_bytes = 0
+
+    @asynccontextmanager
+    async def receive(self, protocol: HTTPProtocol, length: int) -> AsyncIterator[IO[bytes]]:
+        """Give the whole body as a file. Raises BodyRefused."""
+        with tempfile.SpooledTemporaryFile(MAX_BYTES) as body:
+            received = 0
+            try:
+                async for piece in _pieces(protocol):
+                    self._store(piece, body)
+                    received += len(piece)
+                if received != length:
+                    raise _broken_off()
+                body.seek(0)
+                yield body
+            finally:
+                self._held_bytes -= received
+
+    def _store(self, piece: bytes, body: IO[bytes]) -> None:
+        if self._held_bytes + len(piece) > _MOST_BYTES_AT_ONCE:
+            raise BodyRefused(HTTPStatus.SERVICE_UNAVAILABLE, "Too many large requests at once. Try again shortly.")
+        try:
+            body.write(piece)
+        except OSError as error:
+            raise BodyRefused(HTTPStatus.SERVICE_UNAVAILABLE, f"Cannot store the body: {error.strerror}.") from None
+        self._held_bytes += len(piece)
+
+
+async def receive_small(protocol: HTTPProtocol) -> bytes:
+    try:
+        async with asyncio.timeout(TIMEOUT_S):
+            return await protocol()
+    except TimeoutError:
+        raise _timed_out() from None
+    except ProtocolClosed:
+        raise _broken_off() from None
+
+
+async def _pieces(protocol: HTTPProtocol) -> AsyncIterator[bytes]:
+    pieces, due_at = aiter(protocol), time.monotonic() + TIMEOUT_S
+    while True:
+        try:
+            async with asyncio.timeout(due_at - time.monotonic()):
+                piece = await anext(pieces)
+        except (StopAsyncIteration, ProtocolClosed):
+            return
+        except TimeoutError:
+            raise _timed_out() from None
+        due_at = min(due_at + len(piece) / _SLOWEST_BYTES_A_SECOND, time.monotonic() + TIMEOUT_S)
+        yield piece
+
+
+def _timed_out() -> BodyRefused:
+    return BodyRefused(HTTPStatus.REQUEST_TIMEOUT, "The body stalled, or came too slowly. Send it again.")
+
+
+def _broken_off() -> BodyRefused:
+    return BodyRefused(HTTPStatus.REQUEST_TIMEOUT, "The connection broke before the body was whole. Send it again.")

@@ -1,0 +1,42 @@
+"""Requests whose bodies stall time out, and hold up nobody, not even others from the same address."""
+
+import socket
+import time
+from contextlib import ExitStack
+
+import httpx
+import pytest
+
+from collectors.batch import CONTENT_TYPE, pack
+
+pytestmark = pytest.mark.embedded
+KINDS = [(CONTENT_TYPE, 100), ("application/json", 100), ("application/json", 200_000)]
+
+
+def begin(server, kind, length):
+    sender = socket.create_connection(("127.0.0.1", server.port), timeout=60)
+    head = f"POST /api/v1/ingest HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {server.token('agent')}\r\n"
+    sender.sendall(f"{head}Content-Type: {kind}\r\nContent-Length: {length}\r\n\r\n{{".encode())
+    return sender
+
+
+def test_stalled_bodies_time_out_and_all_others_are_served(server):
+    headers = {"Authorization": f"Bearer {server.token('agent')}", "Content-Type": CONTENT_TYPE}
+    rest = b'"node": "slow", "batch_id": "1"}' + b" " * 100_000
+    with ExitStack() as connections:
+        stalled = [connections.enter_context(begin(server, *kind)) for kind in KINDS * 70]  # more than it has threads
+        slow = connections.enter_context(begin(server, "application/json", 1 + len(rest)))
+        begin(server, *KINDS[-1]).close()
+
+        for number in range(3):
+            body = pack({"node": f"n{number}", "batch_id": "packed"})
+            assert httpx.post(f"{server.url}/api/v1/ingest", content=body, headers=headers, timeout=60).is_success
+            assert server.post({"node": f"n{number}", "batch_id": "plain"})["duplicate"] is False
+        for start in range(0, len(rest), 30_000):
+            time.sleep(0.05)
+            slow.sendall(rest[start : start + 30_000])
+        assert slow.recv(4096).startswith(b"HTTP/1.1 200")
+
+        answers = {sender.makefile("rb").read()[:12] for sender in stalled}  # to the end, as the server hangs up
+    assert answers == {b"HTTP/1.1 408"}
+    assert "Traceback" not in server.output
