@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from django.conf import settings
-from django.db.models import Count, Max, Min, Q, QuerySet
+from django.db.models import Case, Count, Max, Min, Q, QuerySet, When
 
 from dashboard.alerts.keys import locked_channels
 from dashboard.alerts.models import Channel, Delivery
@@ -42,7 +42,11 @@ def gauges(now: datetime) -> list[Gauge]:
     triage = sum(model.objects.count() for model in (TriageRequest, JobTriageRequest))
     _, untriaged_at = _queue(Event.objects.filter(triaged=False), "received_at")
     deliveries = Delivery.objects.filter(channel__replaced_by=None)  # a former address is often gone for good
-    alerts, alert_at = _queue(deliveries.filter(state=Delivery.State.PENDING, channel__enabled=True), "created_at")
+    # An alert's end may be held back on purpose, and is late only from when it is due.
+    pending = deliveries.filter(state=Delivery.State.PENDING, channel__enabled=True).annotate(
+        waits_since=Case(When(ends=True, attempts=0, then="due_at"), default="created_at")
+    )
+    alerts, alert_at = _queue(pending, "waits_since")
     rollups, rollup_at = _queue(PendingRollup.objects.filter(hour__lte=now - SETTLED_AFTER), "hour")
     failed = deliveries.filter(state=Delivery.State.FAILED, tried_at__gt=now - timedelta(days=1)).count()
     _, report_at = _queue(Report.objects.all(), "time")

@@ -5,6 +5,7 @@ import pytest
 from dashboard.alerts.models import Channel
 from dashboard.incidents.models import Incident
 from dashboard.jobs.models import Attempt
+from dashboard.status.gauges import gauges
 from tests.dashboard.acting.conftest import deliver, fall_off
 from tests.dashboard.batches import run_triage
 from tests.dashboard.jobs.training import Training
@@ -83,6 +84,7 @@ def test_a_crash_stays_open_until_the_receiver_has_notified(add_channel, job, re
     clock.advance(outage_s)
     wait(GROUP_INTERVAL_S)
     assert open_at(kind, receiver, clock) == [Incident.objects.get().summary]
+    assert not any(gauge.is_worrying for gauge in gauges(clock.now) if "deliver" in gauge.name)
     wait(80)
     assert open_at(kind, receiver, clock) == []
 
