@@ -12,7 +12,8 @@ from dashboard.incidents.signs_of_life import Life, SignsOfLife
 from dashboard.incidents.silent_groups import hold_back_groups
 from dashboard.incidents.turn import take_turn
 
-_LONGEST_BLINK = timedelta(seconds=30)
+# A longer pause between two checks is an outage of the server. They run every five seconds.
+_SHORTEST_BLINK, _LONGEST_BLINK = timedelta(seconds=7), timedelta(seconds=30)
 # An exporter that falls silent says nothing of its node.
 _EXPECTED = NodeState.objects.filter(stopped=False, silent=False, read_at__isnull=False).exclude(
     node__sources__has_key=PROMETHEUS
@@ -44,7 +45,8 @@ def heard_again(node: Node, now: datetime) -> None:
 def _keep_vigil(now: datetime) -> bool:
     """Return whether the server has run without a break for long enough to have heard every node."""
     vigil, _ = Vigil.objects.get_or_create(pk=1, defaults={"since": now, "checked_at": now})
-    if now - vigil.checked_at > min(_LONGEST_BLINK, settings.SILENT_AFTER / 2):
+    blink = max(_SHORTEST_BLINK, min(_LONGEST_BLINK, settings.SILENT_AFTER / 2))
+    if now - vigil.checked_at > blink:
         vigil.since = now
     vigil.checked_at = now
     vigil.save()

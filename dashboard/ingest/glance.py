@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from collectors.signals import PORT_SIGNALS
 from dashboard.digest import digest
 from dashboard.fleet.latest import SIGNALS, Latest
 from dashboard.telemetry.layout import FORMS_KEPT, Form
@@ -14,6 +15,7 @@ from triage.readings.conditions import ALARMING_CLOCK_REASONS
 
 _LEAST = np.iinfo(np.int64).min
 CHANGING = 0
+_PORT_BITS = 2**32 - 1
 
 
 def latest_readings(table: Table) -> dict[str, Latest]:
@@ -30,14 +32,25 @@ def latest_readings(table: Table) -> dict[str, Latest]:
     }
 
 
-def watched_digest(table: Table) -> int:
-    """A fingerprint of the signals that the rules watch, or CHANGING. While it stays the same, triage can sleep."""
-    rows, masks = _watched(table.layout.form)
+def watched_digest(table: Table, previous: int) -> int:
+    """A fingerprint of the signals that the rules watch, or CHANGING. While it stays the same, triage can sleep.
+
+    Idle GPUs are not read in every batch, so they have a half of it that is then kept from the previous one.
+    """
+    rows, masks, of_ports = _watched(table.layout.form)
     values, present = table.values[rows] & masks, table.present[rows]
     highest = values.max(axis=1, where=present, initial=_LEAST, keepdims=True)
     if ((values != highest) & present).any():
         return CHANGING
-    return digest(highest.tobytes()) ^ table.layout.digest
+    ports = digest(highest[of_ports].tobytes()) ^ table.layout.digest
+    gpus = previous if _are_gpus_unread(table) else digest(highest[~of_ports].tobytes()) ^ table.layout.digest
+    return (gpus & ~_PORT_BITS) | (ports & _PORT_BITS)
+
+
+def _are_gpus_unread(table: Table) -> bool:
+    """Our agent gives a state with every reading of a GPU. Whatever else such a block has of them is a repeat."""
+    states = table.present[table.layout.form.rows(("gpu_state",))]
+    return len(states) > 0 and not states.any()
 
 
 def shows_an_alarm(table: Table) -> bool:
@@ -61,7 +74,8 @@ def _grid(form: Form) -> tuple[list[int], NDArray[np.intp], NDArray[np.bool_]]:
 
 
 @lru_cache(maxsize=FORMS_KEPT)
-def _watched(form: Form) -> tuple[NDArray[np.intp], Ints]:
-    """The rows, and the bits of each that matter."""
+def _watched(form: Form) -> tuple[NDArray[np.intp], Ints, NDArray[np.bool_]]:
+    """The rows, the bits of each that matter, and which of them are a port's."""
     rows = form.rows(WATCHED_SIGNALS)
-    return rows, np.where(np.isin(rows, form.rows(("clock_reasons",))), int(ALARMING_CLOCK_REASONS), -1)[:, None]
+    masks = np.where(np.isin(rows, form.rows(("clock_reasons",))), int(ALARMING_CLOCK_REASONS), -1)[:, None]
+    return rows, masks, np.isin(rows, form.rows(frozenset(PORT_SIGNALS)))

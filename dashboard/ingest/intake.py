@@ -175,7 +175,7 @@ class Intake:
     def _note_readings(self, table: Table) -> None:
         state, start, end = self.state, moment(table.start_ms / 1000), moment(table.end_ms / 1000)
         previous = state.read_at if state.read_at and state.read_at <= self.now + _FUTURE else None
-        watched = glance.watched_digest(table)
+        watched = glance.watched_digest(table, state.watched_digest)
         if state.read_at is None:  # its first readings, of which a whole fleet may send its own at once
             is_news = watched == glance.CHANGING or glance.shows_an_alarm(table)
             follows_on = True

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.dashboard.batches import ago
+from dashboard.incidents.models import TriageRequest
+from tests.dashboard.batches import ago, packed, run_triage
 
 ALL, SOME = 0x3FFFF, 0x3FFF0
 
@@ -48,3 +49,16 @@ def test_a_link_that_never_returns_is_a_fault_however_long_the_driver_was_away(r
     assert get("incidents") == []
     read(60, SOME)
     assert [(incident["cause"], incident["action"]) for incident in get("incidents")] == [("gpu.nvlink", "reset_gpu")]
+
+
+def test_a_batch_between_two_readings_of_an_idle_gpu_leaves_triage_asleep(node, clock):
+    def wakes_triage(gpu_state, port_up):
+        clock.advance(10)
+        columns = {(node.uuid(), "gpu_state", 0): [gpu_state], ("port:mlx5_0/1", "port_up", 0): [port_up]}
+        assert node.post(packed(node.batch(), ago(0), columns)).status_code == 200
+        is_due = TriageRequest.objects.filter(is_urgent=True, readings_until__isnull=False).exists()
+        run_triage()
+        return is_due
+
+    batches = [(0, 1), (None, 1), (0, 1), (None, 0), (None, 0), (3, 0)]
+    assert [wakes_triage(*batch) for batch in batches] == [False, False, False, True, False, True]

@@ -1,7 +1,10 @@
 """Nodes that stop reporting: many at once, an agent alone, or a node that has died."""
 
 # ruff: noqa: F811
+from datetime import timedelta
+
 import pytest
+from django.urls import reverse
 
 from dashboard.incidents.unheard import notice_silent_nodes
 from tests.dashboard.acting.conftest import _without_pauses, call, channel, enrol, receiver, written  # noqa: F401
@@ -102,6 +105,7 @@ def test_an_operator_can_read_correct_and_resolve_it(fleet, wait, get, call, vie
     wait(200)
     [incident] = get("incidents")
     assert "Silent: n[0-3]" in text(viewer.get(f"/incidents/{incident['id']}/"))
+    assert viewer.get(reverse("api:incident-case", args=[incident["id"]])).status_code == 200
     assert 'cause="monitoring.contact",gpu=""' in viewer.get("/metrics").content.decode()
     call(f"incidents/{incident['id']}/correction", {"cause": "host.power", "note": "A breaker tripped"}, "put")
     call(f"incidents/{incident['id']}/resolve", {})
@@ -168,3 +172,13 @@ def test_a_silence_on_the_node_covers_its_agent(fleet, wait, found, call, channe
     call("silences", {"nodes": "n0", "ends_at": ago(-3600), "reason": "Upgrading the agent"})
     wait(340, heard=nodes[1:], slurm={"n0": True})
     assert (found(), written()) == ([("monitoring.agent", "open", [])], [])
+
+
+def test_a_time_limit_near_the_period_of_the_check_still_loses_a_node(fleet, clock, settings):
+    settings.SILENT_AFTER = timedelta(seconds=6)
+    fleet(1)
+    lost = []
+    for _ in range(4):
+        clock.advance(5)
+        lost += notice_silent_nodes(clock.now)
+    assert len(lost) == 1
