@@ -4,7 +4,7 @@ PagerDuty resolves an alert only under the routing key that triggered it. A form
 an outbox of its own, so one that no longer answers delays nothing at the new address.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import Q
 from django.utils import timezone
@@ -15,7 +15,7 @@ from dashboard.incidents.turn import take_turn
 
 class Owed(NamedTuple):
     destination: str
-    owed: int
+    alerts: int
     last_error: str
 
 
@@ -41,6 +41,9 @@ def keep_if_moved(before: Channel, channel: Channel) -> None:
         open_subjects=[delivery.subject for delivery in latest if not delivery.ends],
     )
     for delivery in latest:
+        # The courier holds an end back for a while after the last message that the receiver took.
+        if sent := started.filter(subject=delivery.subject, state=Delivery.State.SENT).order_by("pk").last():
+            _copy(sent, former, state=sent.state, tried_at=sent.tried_at, is_latest=False)
         if delivery.ends:
             _copy(delivery, former)
 
@@ -79,14 +82,6 @@ def _has_moved(before: Channel, channel: Channel) -> bool:
     return has_new_routing_key or before.url != channel.url
 
 
-def _copy(ending: Delivery, former: Channel) -> None:
-    former.deliveries.create(
-        subject=ending.subject,
-        type=ending.type,
-        key=ending.key,
-        data=ending.data,
-        notice_json=ending.notice_json,
-        ends=True,
-        created_at=ending.created_at,
-        due_at=ending.due_at,
-    )
+def _copy(delivery: Delivery, former: Channel, **progress: Any) -> None:
+    message = ("subject", "type", "key", "data", "notice_json", "ends", "created_at", "due_at")
+    former.deliveries.create(**{name: getattr(delivery, name) for name in message}, **progress)

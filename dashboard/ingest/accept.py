@@ -16,7 +16,6 @@ from triage.progress.culprits import STOOD_STILL_S
 
 Reply = dict[str, Any]  # as api.Accepted describes it
 RETRY_AFTER_S = 5
-BUSY = "The database is busy. Try again shortly."
 _SPOOLED_AFTER_INTERVALS = 3
 _REPLAYS_SHARE = 0.4  # of the time, for storing them. Taking them in costs about as much again
 

@@ -63,7 +63,7 @@ def gauges(now: datetime) -> list[Gauge]:
         Gauge("nodes", "Nodes that have enrolled", nodes["all"]),
         Gauge("silent_nodes", "Nodes that should report and do not", nodes["unheard"], 0, "The Nodes page lists them."),
         Gauge("last_batch_age_seconds", "Time since any node's batch", age_s(nodes["last"], None)),
-        Gauge("write_failing", "1 while batches cannot be written", int(bool(write_problem)), 0, write_problem),
+        Gauge("write_failing", "Whether storing batches fails", int(bool(write_problem)), 0, write_problem),
         Gauge("sweep_age_seconds", "Time since a worker last ran a periodic task", age_s(swept_at, None), 30, workers),
         Gauge("triage_lag_seconds", "Age of the oldest line that waits for triage", age_s(untriaged_at), 30, workers),
         Gauge("triage_requests", "Passes of triage that are due or planned", triage),

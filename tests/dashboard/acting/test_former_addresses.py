@@ -4,7 +4,7 @@ import pytest
 from django.utils import timezone
 
 from dashboard.alerts import outbox
-from dashboard.alerts.models import Channel
+from dashboard.alerts.models import Channel, Delivery
 from dashboard.incidents.models import Incident
 from tests.dashboard.acting.conftest import deliver, fall_off
 from tests.dashboard.pages.reading import text
@@ -68,7 +68,7 @@ def test_an_old_url_gets_the_end_and_is_then_forgotten(channel, node, receiver, 
     with receiving() as moved:
         call(f"channels/{id}", {"url": moved.url}, "patch")
         outbox.expire(timezone.now())
-        assert "has yet to be told" in text(admin.get(f"/channels/{id}/"))
+        assert "is owed the end of 1 alert." in text(admin.get(f"/channels/{id}/"))
         assert [listed["id"] for listed in call("channels", method="get")["items"]] == [id]
         resolve_all()
         deliver(without_waiting=True)
@@ -100,3 +100,20 @@ def test_an_address_that_was_told_nothing_gets_nothing(channel, node, receiver, 
         resolve_all()
         deliver(without_waiting=True)
     assert (receiver.types, moved.types) == ([], ["incident.opened", "incident.resolved"])
+
+
+def test_an_old_key_gets_the_time_to_notify_of_a_short_alert(channel, node, receiver, call, clock):
+    id = channel("pagerduty", routing_key=OLD)["id"]
+    clock.advance(60)
+    fall_off(node)
+    deliver()
+    call(f"channels/{id}", {"routing_key": NEW}, "patch")
+    opened = Delivery.objects.get(channel=id)
+    outbox.enqueue(opened.channel, opened.subject, "incident.resolved", opened.notice, {}, clock.now)
+    Channel.with_former_addresses.update(busy_until=clock.now)
+    deliver()
+    assert Delivery.objects.filter(ends=True, due_at__gt=clock.now).count() == 2
+    assert open_at_pagerduty(receiver) == [OLD]
+    clock.advance(600)
+    deliver()
+    assert open_at_pagerduty(receiver) == []

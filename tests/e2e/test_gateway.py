@@ -1,4 +1,4 @@
-"""Requests whose bodies stall time out, and hold up nobody, not even others from the same address."""
+"""Requests and responses, through the real server. A stalled body holds up nobody, not even at its own address."""
 
 import socket
 import time
@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from collectors.batch import CONTENT_TYPE, pack
+from tests.rigs import ROOT
 
 pytestmark = pytest.mark.embedded
 KINDS = [(CONTENT_TYPE, 100), ("application/json", 100), ("application/json", 200_000)]
@@ -40,3 +41,10 @@ def test_stalled_bodies_time_out_and_all_others_are_served(server):
         answers = {sender.makefile("rb").read()[:12] for sender in stalled}  # to the end, as the server hangs up
     assert answers == {b"HTTP/1.1 408"}
     assert "Traceback" not in server.output
+
+
+def test_a_static_file_is_sent_whole_or_in_part(server):
+    url = f"{server.url}/static/rankwatch.css"
+    whole, part = httpx.get(url), httpx.get(url, headers={"Range": "bytes=5-"})
+    assert whole.content == (ROOT / "dashboard/static/rankwatch.css").read_bytes()
+    assert (part.status_code, part.content) == (206, whole.content[5:])
