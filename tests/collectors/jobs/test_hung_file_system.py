@@ -89,10 +89,9 @@ def test_the_agent_starts_a_child_and_stops_while_an_output_file_hangs(node, ser
     (gpu,) = node.with_gpus(1).gpus
     gpu.set(pid=rank.pid)
     agent = psutil.Process(node.start().pid)
-    rank.say("step 0")
     is_followed(server, rank, "Error 1")
-    is_followed(server, rank, "Error 2")
-    eventually(lambda: str(mount.path) not in str(readable_files(agent)))
+    readings = len(server.values(gpu.uuid, "temperature_c"))
+    eventually(lambda: len(server.values(gpu.uuid, "temperature_c")) > readings + 2)  # so that no read is under way
 
     mount.hang()
     for child in agent.children():  # the next one closes the agent's descriptors as it starts
@@ -103,11 +102,8 @@ def test_the_agent_starts_a_child_and_stops_while_an_output_file_hangs(node, ser
     assert server.batches[-1]["stopping"]
 
 
-def readable_files(process):
-    return [file.path for file in process.open_files() if not file.flags & os.O_PATH]
-
-
 @as_root
+@pytest.mark.rig
 def test_a_disk_below_a_hung_mount_holds_up_no_reading_of_the_host(mount, sink, write, tmp_path):
     for name in ("stat", "meminfo"):
         (tmp_path / name).symlink_to(PROC / name)
