@@ -43,7 +43,9 @@ class SignsOfLife:
             return Life.UNPROVEN, ""
         if self._now - heard_at >= SCHEDULER_NOTICES:
             return Life.PROVEN, "The scheduler still sees it respond."
-        return Life.UNPROVEN if _stopped_with_it(attempts, heard_at) else Life.AWAITED, ""
+        if _stopped_with_it(attempts, heard_at):
+            return Life.UNPROVEN, ""
+        return Life.AWAITED, ""
 
     def scheduler_has_lost(self, node: Node, heard_at: datetime) -> bool:
         if responding_nodes([node.name], self._now).get(node.name) is False:

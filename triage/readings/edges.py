@@ -35,9 +35,9 @@ def condition_edges(condition: Condition, window: Window) -> tuple[list[Observat
         return [], False
     standing = _standing(edges, series.times[-1])
     before = standing.value if standing else None
-    settling = (
-        _training(series, before, window) if condition.settles_after_restart else np.zeros_like(series.times, bool)
-    )
+    settling = np.zeros(len(series.times), bool)
+    if condition.settles_after_restart:
+        settling = _training(series, before, window)
     series = Series(series.times[~settling], series.values[~settling])
     if not len(series.times):
         return [], False
