@@ -10,6 +10,7 @@ from collectors.jobs.pods import job_of
 from collectors.jobs.process import Process
 
 _LOOPBACK = re.compile(r"localhost|127\.|::1|$")
+_MOST_COMPONENTS = 128  # of a heterogeneous job
 
 
 class Identity(NamedTuple):
@@ -21,7 +22,7 @@ class Identity(NamedTuple):
 def identify(process: Process, node: str) -> Identity | None:
     """None for a process that no launcher started, such as a notebook."""
     get = process.variables.get
-    job = process.slurm_job or get("RANKWATCH_JOB") or get("SLURM_JOB_ID") or _unscheduled(process, node)
+    job = _slurm_job(process) or get("RANKWATCH_JOB") or get("SLURM_JOB_ID") or _unscheduled(process, node)
     cluster = get("SLURM_CLUSTER_NAME", "") if job == get("SLURM_JOB_ID") else ""
     cluster = process.pod.namespace if process.pod and not process.slurm_job else cluster
     restarts = f"{process.number('SLURM_RESTART_COUNT') or 0}.{process.number('TORCHELASTIC_RESTART_COUNT') or 0}"
@@ -45,7 +46,22 @@ def node_count(process: Process) -> int:
     world = process.number("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE") or 1
     here = process.number("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE") or 1
     slurm_nodes = process.number("SLURM_JOB_NUM_NODES") or 1
-    return slurm_nodes if slurm_nodes > 1 else math.ceil(world / here)
+    if slurm_nodes > 1:
+        return slurm_nodes
+    # Slurm may count only this component's nodes, and a heterogeneous job has at least one for each.
+    return max(math.ceil(world / here), process.number("SLURM_HET_SIZE") or 1)
+
+
+def _slurm_job(process: Process) -> str:
+    """The job in its cgroup, or the leader of the heterogeneous job of which that is a component.
+
+    Only the environment names the leader, so it is believed only if the components' consecutive ids bear it out.
+    """
+    leader = process.variables.get("SLURM_JOB_ID_HET_GROUP_0", "")
+    if not process.slurm_job or not re.fullmatch("[1-9][0-9]{0,9}", leader):
+        return process.slurm_job
+    components = min(process.number("SLURM_HET_SIZE") or 0, _MOST_COMPONENTS)
+    return leader if 0 < int(process.slurm_job) - int(leader) < components else process.slurm_job
 
 
 def _unscheduled(process: Process, node: str) -> str:

@@ -238,9 +238,9 @@ class Runs:
             namespaces = {one.pod and one.pod.namespace for one in (run.first, process)}
             if not run.ended_at and run.identity.job == identity.job and len(namespaces) == 1:
                 is_another_user = run.first.user.uid != process.user.uid
-                if is_another_user and not process.slurm_job:
+                if is_another_user and process.slurm_job != identity.job:
                     return None
-                if is_another_user and not run.first.slurm_job:  # it only took the name first
+                if is_another_user and run.first.slurm_job != identity.job:  # it only took the name first
                     self._runs.remove(run)
                 elif run.identity == identity:
                     return run

@@ -4,15 +4,30 @@ from __future__ import annotations
 
 import re
 import secrets
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from collectors.commands import output_of
 from collectors.slurm.node_state import Node
 
-_JOB_FIELDS = ("JobID", "State", "UserName", "SubmitTime", "StartTime", "EndTime", "RestartCnt", "NodeList", "Name")
+_JOB_FIELDS = (
+    "JobID",
+    "HetJobID",
+    "ArrayJobID",
+    "ArrayTaskID",
+    "State",
+    "UserName",
+    "SubmitTime",
+    "StartTime",
+    "EndTime",
+    "RestartCnt",
+    "NodeList",
+    "Name",
+)
 _NODE_FIELDS = ("NodeList", "StateComplete", "TimeStamp", "Reason")
 _NOT_OVER = ("running", "configuring", "suspended", "stopped", "signaling", "resizing", "stage_out")
+_ENDS_THE_OTHER_COMPONENTS = ("node_fail", "out_of_memory", "preempted", "timeout", "failed")
 
 Item = dict[str, Any]
 
@@ -28,22 +43,46 @@ def config() -> Config:
 
 
 def jobs() -> Iterator[Item]:
+    """A heterogeneous job is one job, under its leader's id."""
+    components: dict[str, list[dict[str, str]]] = defaultdict(list)
     for row in _rows(["squeue", "--all", "--states=all"], _JOB_FIELDS):
-        state, restarts = row["State"].lower(), int(row["RestartCnt"])
-        has_run = bool(row["NodeList"]) and state != "pending"
-        # While a job completes, its nodes dwindle, and if it was requeued its start is whatever the time is.
-        if (has_run or restarts) and state != "completing":
-            yield {
-                "id": row["JobID"],
-                "name": row["Name"][:256],
-                "user": row["UserName"],
-                "state": state,
-                "restarts": restarts,
-                "nodes": row["NodeList"] if has_run else [],
-                "submitted_at": _time(row["SubmitTime"]),
-                "started_at": _time(row["StartTime"]) if has_run else None,
-                "ended_at": _time(row["EndTime"]) if has_run and state not in _NOT_OVER else None,
-            }
+        components[row["HetJobID"] if row["HetJobID"].isdecimal() else row["JobID"]].append(row)
+    for id, rows in components.items():
+        rows.sort(key=lambda row: row["JobID"] != row["HetJobID"])
+        if job := _job(id, rows):
+            yield job
+
+
+def _job(id: str, rows: list[dict[str, str]]) -> Item | None:
+    """Given a row for each component, the leader's first. None while there is nothing certain to tell."""
+    leader, state = rows[0], _state([row["State"].lower() for row in rows])
+    restarts = int(leader["RestartCnt"])
+    nodes = ",".join(row["NodeList"] for row in rows if row["NodeList"])
+    has_run = bool(nodes) and state != "pending"
+    # While a job completes, its nodes dwindle, and if it was requeued its start is whatever the time is.
+    if not (has_run or restarts) or state == "completing":
+        return None
+    ends = [time for row in rows if (time := _time(row["EndTime"]))]
+    return {
+        "id": id,
+        "array_task": f"{leader['ArrayJobID']}_{leader['ArrayTaskID']}" if leader["ArrayTaskID"].isdecimal() else "",
+        "name": leader["Name"][:256],
+        "user": leader["UserName"],
+        "state": state,
+        "restarts": restarts,
+        "nodes": nodes if has_run else [],
+        "submitted_at": _time(leader["SubmitTime"]),
+        "started_at": _time(leader["StartTime"]) if has_run else None,
+        "ended_at": max(ends, default=None) if has_run and state not in _NOT_OVER else None,
+    }
+
+
+def _state(of_components: list[str]) -> str:
+    """A job lasts as long as any component does. Its end is that of the one that failed, or else its leader's."""
+    for state in ("completing", *_NOT_OVER, "pending", *_ENDS_THE_OTHER_COMPONENTS):
+        if state in of_components:
+            return state
+    return of_components[0]
 
 
 def nodes() -> Iterator[Node]:

@@ -76,10 +76,13 @@ def survey(nodes: QuerySet[Node], now: datetime) -> list[NodeHealth]:
         gpus[node_id].append(_HeldGpu._make(gpu))
     of_nodes, of_gpus = _blame()
     shared_uuids = uuid_conflicts({gpu.uuid for own in gpus.values() for gpu in own if gpu.is_shared}, now)
-    planned = Downtime.objects.filter(until=None, planned=True).values_list("node_name", "reason")
+    drained_by_a_check = Q(state="drain") & ~Q(reason__startswith="rankwatch:")
+    theirs = Downtime.objects.filter(Q(planned=True) | drained_by_a_check, until=None).values_list(
+        "node_name", "reason"
+    )
     ours = Drain.objects.filter(state__in=OUT_OF_SERVICE).values_list("node__name", "why", "state")
     drained = {name: [_drain(why, state != State.DRAINING)] for name, why, state in ours}
-    drained |= {name: [_drain(why, True)] for name, why in planned}
+    drained |= {name: [_drain(why, True)] for name, why in theirs}
     assessed = []
     for node in found:
         # A GPU takes its fault along to another node. A UUID that two nodes report says nothing of whose it is.

@@ -45,7 +45,10 @@ def commands_for(incident: Incident) -> list[Command]:
                 Command(_SLURM, join(["scontrol", "update", f"NodeName={nodes}", "State=DRAIN", f"Reason={reason}"]))
             ]
         case Action.RESTART_JOB:
-            ids = sorted(job.scheduler_id for job in incident.jobs.all() if _SLURM_JOB.fullmatch(job.scheduler_id))
+            # One task of an array has the array's own id, and to scontrol that id means every task.
+            ids = sorted(
+                filter(_SLURM_JOB.fullmatch, (job.array_task or job.scheduler_id for job in incident.jobs.all()))
+            )
             return [Command(_SLURM, join(["scontrol", "requeue", ",".join(ids)]))] if ids else []
     return []
 

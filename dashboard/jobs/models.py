@@ -10,6 +10,7 @@ class Job(models.Model):
 
     cluster = models.CharField(max_length=128, blank=True)
     scheduler_id = models.CharField(max_length=128, db_index=True)
+    array_task = models.CharField(max_length=64, blank=True, help_text="Its name as a task of an array, as 4242_7")
     submitted_at = models.DateTimeField(null=True, help_text="Unknown for a job that only log lines have named")
     name = models.CharField(max_length=256, blank=True)
     user = models.CharField(max_length=128, blank=True)

@@ -27,6 +27,7 @@ def _hosts(nodes: object) -> object:
 class ScheduledJob(Schema):
     id: Annotated[Word, Field(min_length=1, coerce_numbers_to_str=True)]
     state: Annotated[str, Field(pattern=r"^\w{1,32}$", description="In Slurm's words, such as running or node_fail")]
+    array_task: Annotated[str, Field(pattern=r"^([0-9]{1,20}_[0-9]{1,20})?$", description="Such as 4242_7")] = ""
     name: Text = ""
     user: Word = ""
     restarts: Annotated[int, Field(ge=0, lt=2**31, description="How often it has been requeued")] = 0
@@ -54,6 +55,7 @@ def _record_job(cluster: str, said: ScheduledJob, now: datetime) -> int | None:
     # Slurm gives a requeued job a new submit time.
     job = find_job(cluster, said.id, None if said.restarts else said.submitted_at, now)
     job.name, job.user, job.state = said.name or job.name, said.user or job.user, said.state.lower()
+    job.array_task = said.array_task or job.array_task
     job.is_scheduled, job.described_at = True, now
     job.save()
     if not said.started_at:

@@ -143,3 +143,11 @@ def test_an_order_changes_only_what_is_ours_or_free(has_node, tmp_path, flags, r
     has_node(flags, reason)
     [outcome] = orders.carry_out([{"id": 1, "verb": verb, "node": "n1", "reason": "x"}])
     assert (outcome["result"], (tmp_path / "scontrol.updates").exists()) == (result, updates)
+
+
+def test_a_link_that_may_not_drain_names_the_rights_that_it_needs(has_node, tmp_path):
+    has_node("idle")
+    (tmp_path / "scontrol").write_text("#!/bin/sh\necho 'slurm_update error: Invalid user id' >&2\nexit 1\n")
+    [outcome] = orders.carry_out([{"id": 1, "verb": "drain", "node": "n1", "reason": "x"}])
+    assert outcome["result"] == "failed"
+    assert "as root, as SlurmUser or as a Slurm Administrator" in outcome["detail"]

@@ -123,3 +123,20 @@ def test_slurm_26_05_names_the_cgroup_by_sluid_and_its_slurmstepd_tells_the_job(
 def test_a_sluid_with_no_slurmstepd_leaves_the_job_to_the_environment(spawn, proc):
     process = proc(spawn(slurm()), "0::/system.slice/slurmstepd.scope/s8G5M22WGXB100/step_0/user/task_0\n")
     assert (process.slurm_job, identify(process, "node-017").job) == ("", "4242")
+
+
+@pytest.mark.parametrize(("in_cgroup", "job"), [(4242, "4242"), (4243, "4242"), (4244, "4244"), (4241, "4241")])
+def test_a_component_of_a_heterogeneous_job_goes_by_its_leader(spawn, proc, in_cgroup, job):
+    variables = slurm(SLURM_JOB_ID_HET_GROUP_0=4242, SLURM_HET_SIZE=2, SLURM_JOB_NUM_NODES=1)
+    process = proc(spawn(variables), f"0::/system.slice/slurmstepd.scope/job_{in_cgroup}/step_0\n")
+    assert (identify(process, "node-017").job, spans_nodes(process)) == (job, True)
+
+
+@as_root
+def test_another_user_cannot_join_a_job_as_its_component(spawn, proc, tmp_path):
+    real, other = spawn(slurm()), spawn(slurm(SLURM_JOB_ID_HET_GROUP_0=4242, SLURM_HET_SIZE=2, SLURM_PROCID=5))
+    other.become_nobody()
+    proc(real, "0::/system.slice/slurmstepd.scope/job_4242/step_0\n")
+    proc(other, "0::/system.slice/slurmstepd.scope/job_4243/step_0\n")
+    [job] = see(Runs("node-017", tmp_path), real, other)
+    assert job["gpus"] == [{"uuid": "GPU-0", "rank": 0}]

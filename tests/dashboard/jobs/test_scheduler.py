@@ -1,6 +1,8 @@
 import pytest
 
+from dashboard.incidents.models import Incident
 from tests.dashboard.batches import FakeNode, ago, run_triage
+from tests.dashboard.pages.reading import text
 
 
 def scheduled(job, state="running", **more):
@@ -108,3 +110,18 @@ def test_the_first_node_to_claim_a_shared_file_reads_it(node):
     assert node.send(claims=["a"])["claims"] == {"a": True}
     assert other.send(claims=["a", "b"])["claims"] == {"a": False, "b": True}
     assert node.send(claims=["a"])["claims"] == {"a": True}
+
+
+def test_the_advised_requeue_names_one_task_of_an_array(job, tell, viewer):
+    tell(jobs=[scheduled(job, array_task="4242_7")])
+    job.run(20)
+    job.hang(400)
+    incident = Incident.objects.get()
+    Incident.objects.update(verdict_json=incident.verdict_json | {"action": "restart_job"})
+    assert "scontrol requeue 4242_7" in text(viewer.get(f"/incidents/{incident.pk}/"))
+
+
+def test_a_node_that_the_scheduler_drains_by_itself_is_not_shown_as_healthy(job, tell, get):
+    job.run(20)
+    tell(nodes=[{"name": "n1", "state": "drain", "reason": "Prolog/Epilog failure", "planned": False}])
+    assert [node["health"] for node in get("nodes")] == ["healthy", "drained"]

@@ -30,6 +30,10 @@ while not os.path.exists("{go}"):
 print({line!r} + "kernel: " + {line!r}, flush=True)
 raise RuntimeError("CUDA error: unspecified launch failure")
 """
+# Says yes to every requeue. A real server would need a fault for that, which would drain one of the two nodes.
+ALWAYS_REQUEUES = """#!/bin/sh
+case $1 in run) shift 2; exec "$@" ;; exclude) echo n2 ;; esac
+"""
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +88,22 @@ def test_a_job_that_prints_a_fake_xid_drains_nothing(slurm, server, tmp_path):
     eventually(lambda: node_states(slurm) == ["n1 idle none", "n2 idle none"])
     assert slurm(BIN / "rankwatch", "exclude") == ""
     assert slurm(BIN / "rankwatch", "check-node", "n1").startswith("n1 is fit")
+
+
+def test_only_the_task_of_an_array_that_failed_is_requeued(slurm, tmp_path):
+    (tmp_path / "rankwatch").write_text(ALWAYS_REQUEUES)
+    (tmp_path / "rankwatch").chmod(0o755)
+    script = ROOT / "deploy" / "self-healing.sbatch"
+    # The last task fails, which is the one that has the array's own id.
+    task = "sh", "-c", '[ "$SLURM_ARRAY_TASK_ID" = 0 ]'
+    path = f"--export=ALL,PATH={tmp_path}:{os.environ['PATH']}"
+    id = slurm("sbatch", "--parsable", "--array=0-1%1", path, script, *task, cwd=tmp_path)
+    try:
+        eventually(lambda: "ExcNodeList=n2" in slurm("scontrol", "show", "job", f"{id}_1"), pause_s=0.5)
+        assert {"JobState=COMPLETED", "Restarts=0"} <= set(slurm("scontrol", "show", "job", f"{id}_0").split())
+        assert "Restarts=1" in slurm("scontrol", "show", "job", f"{id}_1")
+    finally:
+        slurm.cancel_everything()
 
 
 def test_a_job_loses_a_node_to_xid_79_and_goes_on_elsewhere_with_nobodys_help(slurm, server, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from tests.e2e.jobs.cluster import GLOO, Job, launcher
 from tests.e2e.jobs.slurm import slurm_cluster
 from tests.e2e.stack import BIN
-from tests.rigs import eventually, free_port
+from tests.rigs import ROOT, eventually, free_port
 from tests.services import process
 
 pytestmark = [pytest.mark.rig, pytest.mark.embedded]
@@ -67,9 +67,31 @@ def test_a_script_that_no_agent_sees_is_listed_and_is_no_incident(slurm, server,
         assert (job.record["name"], job.record["nodes"], job.incidents) == (name, ["n2"], [])
 
 
+def test_a_job_from_a_login_shell_has_the_probe_before_its_own_path(slurm):
+    submit = f". {ROOT}/deploy/probe/profile.sh; . {ROOT}/deploy/probe/profile.sh; srun printenv PYTHONPATH"
+    assert slurm("env", "PYTHONPATH=/own", "sh", "-euc", submit) == "/run/rankwatch/probe:/own"
+    assert slurm("env", "--unset=PYTHONPATH", "sh", "-euc", submit) == "/run/rankwatch/probe"
+
+
 def test_a_node_that_an_admin_drains(slurm, server):
     slurm("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=new firmware")
     eventually(lambda: server.get("nodes/n2")["health"] == "drained")
     slurm("scontrol", "update", "NodeName=n2", "State=RESUME")
     eventually(lambda: server.get("nodes/n2")["health"] == "healthy")
     assert [one for one in server.get("incidents") if not one["jobs"]] == []
+
+
+def test_a_heterogeneous_job_is_one_job(slurm, server, tmp_path):
+    (tmp_path / "job.sh").write_text("#!/bin/sh\nexit 3\n")
+    id = slurm("sbatch", "--parsable", "--nodes=1", ":", "--nodes=1", "job.sh", cwd=tmp_path)
+    [job] = eventually(lambda: [job for job in server.get("jobs", id=id) if job["state"] == "failed"])
+    assert (job["nodes"], server.get("jobs", id=int(id) + 1)) == (["n1", "n2"], [])
+
+
+def test_a_node_that_is_failing_is_out_of_service(slurm, server):
+    slurm("scontrol", "update", "NodeName=n2", "State=FAIL", "Reason=a fan rattles")
+    try:
+        eventually(lambda: server.get("nodes/n2")["health"] == "drained")
+    finally:
+        slurm("scontrol", "update", "NodeName=n2", "State=RESUME")
+    eventually(lambda: server.get("nodes/n2")["health"] == "healthy")
