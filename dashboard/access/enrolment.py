@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from django.db import IntegrityError, transaction
+from django.utils import timezone
 from ninja.errors import HttpError
 
 from dashboard.access.models import Role, Token
+from dashboard.fleet.conflicts import note_refused_namesake
 
 
 def enrol(bearer: Token, node: str, secret: str) -> None:
@@ -20,6 +22,7 @@ def enrol(bearer: Token, node: str, secret: str) -> None:
             Token.objects.create(name=node, role=Role.AGENT, node_name=node, sha256=Token.hash(secret))
     except IntegrityError:
         if own.exists():
+            note_refused_namesake(node, timezone.now())
             raise HttpError(409, _already_enrolled(node)) from None
         raise HttpError(401, "That secret has been used before. Enrol with a new one.") from None
 

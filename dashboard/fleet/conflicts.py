@@ -5,8 +5,10 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Literal, NamedTuple
 
+from django.conf import settings
+
 from dashboard.fleet.hostlists import fold
-from dashboard.fleet.models import Node, Placement
+from dashboard.fleet.models import Node, NodeState, Placement
 from dashboard.fleet.moves import is_read_recently
 
 _MOST_NODES_NAMED = 16
@@ -24,6 +26,12 @@ def name_conflict(node: Node, now: datetime) -> Conflict | None:
         return None
     summary = "Two machines report under this name. Only the first is watched, so give each a name of its own."
     return Conflict("name", summary, node.namesake.get("gpus", []), [])
+
+
+def note_refused_namesake(name: str, now: datetime) -> None:
+    """A machine has asked to enrol under a name that is taken. Unless its holder is silent, there are two."""
+    reporting = NodeState.objects.filter(node__name=name, stopped=False, heard_at__gte=now - settings.SILENT_AFTER)
+    reporting.update(namesake_heard_at=now)
 
 
 def uuid_conflicts(uuids: Collection[str], now: datetime) -> dict[int, Conflict]:

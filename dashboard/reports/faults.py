@@ -14,6 +14,7 @@ from dashboard.incidents.models import Incident, Kind, Status
 from dashboard.pages.charts import Window
 from dashboard.past.models import ImportedFault, StatedFleet
 from dashboard.reports.period import span_of
+from triage.lifecycle import AFTER_A_FAULT
 from triage.reliability.rates import Rates, Span, merged, rates
 from triage.vocabulary import Action, Cause
 
@@ -29,10 +30,11 @@ class Counted(NamedTuple):
     is_planned: bool
     is_a_slowdown: bool
     takes_a_node_out: bool
+    is_an_aftermath: bool = False  # of a fault that is counted, as is the empty slot of a GPU that was sent back
 
     @property
     def is_a_fault(self) -> bool:
-        return not self.is_planned and not self.is_a_slowdown
+        return not (self.is_planned or self.is_a_slowdown or self.is_an_aftermath)
 
 
 class FaultRecord:
@@ -82,6 +84,7 @@ def _counted(window: Window) -> Iterator[Counted]:
     blamed = defaultdict(list)
     for pk, name in Incident.nodes.through.objects.filter(incident__in=found).values_list("incident", "node__name"):
         blamed[pk].append(name)
+    aftermaths = {*found.filter(faults__observations__0__facts__has_key=AFTER_A_FAULT).values_list("pk", flat=True)}
     columns = "pk", "cause", "action", "kind", "planned", "backfilled", "started_at", "resolved_at", "correction"
     rows = found.order_by("started_at").values_list(*columns, "imported_fault__node_name")
     for pk, cause, action, kind, planned, backfilled, start, end, correction, imported_node in rows:
@@ -95,6 +98,7 @@ def _counted(window: Window) -> Iterator[Counted]:
             is_planned=planned or cause.startswith("planned."),
             is_a_slowdown=kind == Kind.SLOWDOWN,
             takes_a_node_out=bool(nodes) and (is_out or (bool(imported_node) and kind == Kind.FAULT)),
+            is_an_aftermath=pk in aftermaths,
         )
 
 

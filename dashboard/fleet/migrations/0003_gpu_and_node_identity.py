@@ -1,8 +1,10 @@
+from typing import Any
+
 import django.db.models.deletion
 from django.db import migrations, models
 
 
-def count_gpus(apps, schema_editor):
+def count_gpus(apps: Any, schema_editor: Any) -> None:
     nodes = apps.get_model("fleet", "Node").objects.using(schema_editor.connection.alias)
     held = apps.get_model("fleet", "Gpu").objects.filter(node=models.OuterRef("pk")).order_by().values("node")
     count = held.annotate(count=models.Count("pk")).values("count")

@@ -136,6 +136,18 @@ def test_one_name_on_two_machines_is_shown(machine, namesake, get, viewer):
     assert "1 node has an identity conflict" in text(viewer.get("/"))
 
 
+@pytest.mark.parametrize(("first_is_silent", "expected"), [(False, {"node-017": ["name"]}), (True, {})])
+def test_a_namesake_that_is_refused_enrolment_is_shown(machine, get, clock, first_is_silent, expected):
+    def enrol(secret):
+        return machine.client.post("/api/v1/enrol", {"node": machine.name, "token": secret * 32}, "application/json")
+
+    assert enrol("a").status_code == 200
+    if first_is_silent:  # it was reimaged
+        clock.advance(600)
+    assert enrol("b").status_code == 409
+    assert conflicts(get) == expected
+
+
 @pytest.mark.parametrize("unsaid", [{}, {"booted_at": None}, {"booted_at": None, "boot_id": None, "created_at": None}])
 def test_a_namesake_does_not_resolve_a_dead_gpus_incident(machine, namesake, get, unsaid):
     machine.log(xid(79))

@@ -38,6 +38,17 @@ def test_an_empty_slot_ends_the_old_fault_and_the_gpu_is_missing(machine, get, v
     assert MISSING in text(viewer.get("/nodes/node-017/"))
 
 
+@pytest.mark.parametrize("was_faulty", [True, False])
+def test_a_gpu_that_goes_missing_counts_as_one_fault(machine, get, was_faulty):
+    if was_faulty:
+        machine.log(xid(79))
+    machine.fitted[0] = None
+    machine.reboot()
+    machine.report()
+    assert unresolved(get) == [(MISSING, "drain_node")]
+    assert get("report")["fleet"]["faults"] == 1
+
+
 def test_resolving_the_incident_accepts_the_smaller_node_for_good(machine, get, client_with):
     break_and_reboot(machine)
     machine.report()

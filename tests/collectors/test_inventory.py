@@ -1,0 +1,38 @@
+"""The agent tells a dead GPU from an empty slot."""
+
+import pytest
+
+from collectors.signals import GpuState
+from tests.rigs import eventually
+
+GPU_CLASS, NETWORK_CLASS = "0x030200", "0x020700"
+
+
+@pytest.mark.parametrize(
+    ("nvml_sees", "class_at_its_address", "on_bus"),
+    [
+        ("nothing", GPU_CLASS, True),
+        ("nothing", NETWORK_CLASS, False),  # the addresses have shifted
+        ("nothing", "no device", False),
+        ("nothing", "no sysfs", None),
+        ("a lost GPU", "no sysfs", True),
+    ],
+)
+def test_a_gpu_that_does_not_answer_is_looked_for_on_the_bus(node, server, nvml_sees, class_at_its_address, on_bus):
+    dead, sound = node.with_gpus(2).gpus
+    classes = {} if class_at_its_address == "no sysfs" else {sound.pci: GPU_CLASS}
+    if class_at_its_address.startswith("0x"):
+        classes[dead.pci] = class_at_its_address
+    for address, pci_class in classes.items():
+        (device := node.folder / "sys/bus/pci/devices" / address).mkdir(parents=True)
+        (device / "class").write_text(f"{pci_class}\n")
+    node.start()
+    eventually(lambda: server.latest(dead.uuid, "gpu_state") == GpuState.ANSWERS)
+
+    (dead.vanish if nvml_sees == "nothing" else dead.lose)()
+    eventually(lambda: server.latest(dead.uuid, "gpu_state") == GpuState.LOST)
+    assert {gpu["uuid"]: gpu.get("on_bus") for gpu in server.batches[-1]["gpus"]} == {
+        dead.uuid: on_bus,
+        sound.uuid: None,
+    }
+    assert "on_bus" not in (node.state / "gpus.json").read_text()
