@@ -3,6 +3,7 @@
 import contextlib
 import os
 import select
+import signal
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -56,7 +57,8 @@ class LineStream:
         return lines
 
     def close(self) -> None:
-        self._process.kill()
+        if self._process.poll() is None:
+            os.killpg(self._process.pid, signal.SIGKILL)  # with whatever it has forked
         for pipe in filter(None, (self._process.stdin, self._process.stdout)):
             pipe.close()
         with contextlib.suppress(subprocess.TimeoutExpired):

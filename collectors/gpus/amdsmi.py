@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from pathlib import Path
 from typing import Any, NoReturn
 
 from collectors.gpus import child
@@ -108,18 +109,28 @@ def _given(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value not in _NO_VALUE}
 
 
-def main() -> NoReturn:
+def _is_a_partition(smi: Any, handle: Any) -> bool:
+    """The partitions of one GPU are functions of its PCI device, and only the first has its sensors."""
+    try:
+        return not smi.amdsmi_get_gpu_device_bdf(handle).endswith(".0")
+    except smi.AmdSmiException:  # a sick GPU, which must not hide the others
+        return False
+
+
+def _open_library(smi: Any) -> child.ListDevices:
+    try:
+        smi.amdsmi_init()
+        whole = [handle for handle in smi.amdsmi_get_processor_handles() if not _is_a_partition(smi, handle)]
+    except smi.AmdSmiException as error:
+        child.give_up(" ".join(str(error).split()), no_driver=True)
+    devices: list[Device] = [AmdGpu(smi, index, handle) for index, handle in enumerate(whole)]
+    return lambda: devices
+
+
+def main(proc_root: str, sys_root: str) -> NoReturn:
     sys.path.append(f"{os.environ.get('ROCM_PATH', '/opt/rocm')}/share/amd_smi")
     try:
         smi = importlib.import_module("amdsmi")
     except (ImportError, KeyError, AttributeError) as error:  # the last two: its library is missing, or another's
         child.give_up(f"Its Python package does not load ({error!r}). Install ROCm's amd-smi-lib", no_driver=True)
-    child.settle_in()
-    try:
-        smi.amdsmi_init()
-        # The partitions of one GPU are functions of its PCI device, and only the first has its sensors.
-        whole = [one for one in smi.amdsmi_get_processor_handles() if smi.amdsmi_get_gpu_device_bdf(one).endswith(".0")]
-    except smi.AmdSmiException as error:
-        child.give_up(" ".join(str(error).split()), no_driver=True)
-    devices: list[Device] = [AmdGpu(smi, index, handle) for index, handle in enumerate(whole)]
-    child.report_for_ever(lambda: devices)
+    child.report_for_ever(lambda: _open_library(smi), "amdgpu", Path(proc_root), Path(sys_root))

@@ -1,24 +1,40 @@
-"""What the process that calls a vendor's library does for any vendor. It prints one JSON object a line:
+"""What the process that calls a vendor's library does for any vendor.
 
-{"gpus": [...]}, once a second; {"xid": 79, "uuid": ...}; or {"error": ..., "no_driver": false}, before it exits.
+A reset or a driver change fails while any process has the GPU open. So each spell of reading is a fork, whose exit
+closes everything, and a spell lasts only while every GPU runs a job. Otherwise it is one reading, and then a rest.
+
+It prints one JSON object a line: {"gpus": [...]} for each reading; {"xid": 79, "uuid": ...}; {"resting_s": 10} between
+spells; {"waiting_for": ...} during a reset or a driver change; or {"error": ..., "no_driver": false}, before it exits.
 """
+
+from __future__ import annotations
 
 import ctypes
 import json
 import os
 import queue
+import select
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 from collectors.clock import uptime
-from collectors.gpus.device import Device
+from collectors.gpus.device import Device, Report
+from collectors.gpus.maintenance import Maintenance
+from collectors.signals import GpuState
 
 PATIENCE_S = 0.5
+SHORTEST_REST_S, LONGEST_REST_S = 10, 60
+REST_FOR_EACH_SECOND_OPENING = 20  # without persistence mode, opening the GPUs starts them afresh and takes seconds
+MAINTENANCE_CHECK_S = 1
 
+ListDevices = Callable[[], list[Device]]
+
+_AFTER_ONE_READING, _AFTER_A_LONG_SPELL = 10, 11  # the exit statuses of a reader that has let go
 _output_lock = threading.Lock()
 
 
@@ -67,23 +83,70 @@ class Worker(threading.Thread):
                 return True
 
 
-def report_for_ever(devices: Callable[[], list[Device]]) -> NoReturn:
-    worker = Worker()
+def report_for_ever(open_library: Callable[[], ListDevices], driver: str, proc_root: Path, sys_root: Path) -> NoReturn:
+    """Read the GPUs in spells until the agent stops. `driver` is their kernel module."""
+    _settle_in()
+    maintenance = Maintenance(proc_root, sys_root, driver)
     while True:
-        waiting = list(present := devices())
+        if maintenance.is_driver_unloaded():
+            give_up("The driver is not loaded", no_driver=True)
+        if program := maintenance.running_program():
+            say(waiting_for=program)
+            _rest(MAINTENANCE_CHECK_S)
+            continue
+        began = uptime()
+        if (reader := os.fork()) == 0:
+            _read_while_needed(open_library, maintenance)
+        status = os.waitstatus_to_exitcode(os.waitpid(reader, 0)[1])
+        if status not in (_AFTER_ONE_READING, _AFTER_A_LONG_SPELL):
+            os._exit(status % 256)
+        rest_s = REST_FOR_EACH_SECOND_OPENING * (uptime() - began) if status == _AFTER_ONE_READING else 0
+        rest_s = min(max(rest_s, SHORTEST_REST_S), LONGEST_REST_S)
+        say(resting_s=rest_s)
+        _rest(rest_s)
+
+
+def _read_while_needed(open_library: Callable[[], ListDevices], maintenance: Maintenance) -> NoReturn:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    list_devices, worker, status = open_library(), Worker(), _AFTER_ONE_READING
+    while True:
+        devices = list_devices()
+        waiting = list(devices)
         while not worker.read(waiting):
             worker = Worker()  # a GPU admits one reader, so there is at most one stuck thread for each
-        say(gpus=[device.take_report() for device in present])
+        reports = [device.take_report() for device in devices]
+        say(gpus=reports)
+        if _should_let_go(devices, reports, maintenance):
+            with _output_lock:  # not in the middle of an Xid's line
+                os._exit(status)
+        status = _AFTER_A_LONG_SPELL
         time.sleep(1 - uptime() % 1)
 
 
-def settle_in() -> None:
+def _should_let_go(devices: list[Device], reports: list[Report], maintenance: Maintenance) -> bool:
+    """Stay while every GPU runs a job, which would block a reset anyway, or to see whether a slow call returns."""
+    if any(map(_is_unanswered, reports)):
+        return maintenance.running_program() is not None
+    visible = [device for device, report in zip(devices, reports) if report["state"] is not None]
+    return not visible or not all(device.is_in_use for device in visible)
+
+
+def _is_unanswered(report: Report) -> bool:
+    is_late = report["state"] is None and "error" not in report
+    return is_late or report["state"] == GpuState.HUNG
+
+
+def _rest(seconds: float) -> None:
+    if select.select([sys.stdin], [], [], seconds)[0]:  # the agent has gone
+        os._exit(0)
+
+
+def _settle_in() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals the whole service; the agent stops this in turn
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     threading.excepthook = lambda failure: give_up(repr(failure.exc_value))  # a dead worker would pass for a hung GPU
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)  # glibc would keep the megabytes that compiling the binding took
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 
 def _exit_with_parent() -> NoReturn:

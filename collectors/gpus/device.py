@@ -33,6 +33,8 @@ class Device(ABC):
         self.index = index
         self.uuid: str | None = None
         self.slow_due = 0.0
+        self.is_in_use = False  # it answers, and a process computes on it
+        self._memory_used_mib = 0.0
         self._alarms: tuple[float | None, ...] = ()
         self._lock = threading.Lock()
         self._reading_since: float | None = None
@@ -56,7 +58,7 @@ class Device(ABC):
         try:
             report = self._ask()
         except Unanswered as error:
-            self.slow_due = 0
+            self.slow_due, self.is_in_use = 0, False
             report = {"state": error.state, "error": str(error)}
         with self._lock:
             self._reading_since = None
@@ -81,7 +83,10 @@ class Device(ABC):
         report = {"uuid": uuid, "state": GpuState.ANSWERS, "fast": fast}
         # The slow counters say where a new error lies, so they travel with it.
         alarms = (fast.get("ecc_uncorrected"), fast.get("recovery_action"))
-        if (uuid, alarms) != (self.uuid, self._alarms) or time.monotonic() >= self.slow_due:
+        memory_before_mib, self._memory_used_mib = self._memory_used_mib, fast.get("memory_used_mib", 0)
+        may_have_been_left = self._memory_used_mib < memory_before_mib / 2
+        if (uuid, alarms) != (self.uuid, self._alarms) or may_have_been_left or time.monotonic() >= self.slow_due:
             self.uuid, self._alarms, self.slow_due = uuid, alarms, time.monotonic() + SLOW_INTERVAL_S - 0.5
             report |= self.examine()
+            self.is_in_use = report["pid"] is not None
         return report

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NoReturn
 
 import pynvml as nvml
@@ -63,7 +64,8 @@ class Node:
             threading.Thread(target=self._report_xids, daemon=True).start()
 
     def devices(self) -> list[Device]:
-        count = nvml.nvmlDeviceGetCount()
+        with _or_give_up():
+            count = nvml.nvmlDeviceGetCount()
         self._devices += [NvidiaGpu(index, self._watch) for index in range(len(self._devices), count)]
         return self._devices[:count]
 
@@ -90,14 +92,24 @@ def _address_of(handle: Any) -> int | None:
     return ctypes.cast(handle, ctypes.c_void_p).value
 
 
-def main() -> NoReturn:
-    child.settle_in()
+@contextmanager
+def _or_give_up() -> Iterator[None]:
+    try:
+        yield
+    except nvml.NVMLError as error:
+        child.give_up(str(error), error.value in NO_DRIVER)
+
+
+def _open_library() -> child.ListDevices:
+    """Load the library anew for each spell, so that it matches a driver that has been upgraded."""
     if library := host_driver.nvml_library():
         try:
             nvml.nvmlLib = ctypes.CDLL(str(library))
         except OSError as error:
             child.give_up(str(error))
-    try:
-        child.report_for_ever(Node().devices)
-    except nvml.NVMLError as error:
-        child.give_up(str(error), error.value in NO_DRIVER)
+    with _or_give_up():
+        return Node().devices
+
+
+def main(proc_root: str, sys_root: str) -> NoReturn:
+    child.report_for_ever(_open_library, "nvidia", Path(proc_root), Path(sys_root))

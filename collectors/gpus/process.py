@@ -10,16 +10,25 @@ import collectors
 from collectors import state
 from collectors.commands import LineStream
 
-PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from collectors.gpus.{} import main; main()"
+PROGRAM = "import sys; sys.path[:] = sys.argv[3:]; from collectors.gpus.{} import main; main(*sys.argv[1:3])"
 
 
 class Child:
-    def __init__(self, library: str, lock_file: Path) -> None:
+    def __init__(self, library: str, lock_file: Path, proc_root: Path, sys_root: Path) -> None:
         """Raises BlockingIOError while an earlier child, even an earlier agent's, is stuck in the driver."""
         search_path = [str(Path(collectors.__file__).parent.parent), *sys.path]  # the first may be the single file
         with state.lock(lock_file) as lock:
             self._output = LineStream(
-                [sys.executable, "-I", "-S", "-c", PROGRAM.format(library), *search_path],
+                [
+                    sys.executable,
+                    "-I",
+                    "-S",
+                    "-c",
+                    PROGRAM.format(library),
+                    str(proc_root),
+                    str(sys_root),
+                    *search_path,
+                ],
                 stdin=subprocess.PIPE,  # the child exits when this closes
                 pass_fds=[lock.fileno()],
             )

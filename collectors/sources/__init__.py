@@ -93,5 +93,5 @@ def _gpu_source(context: Context) -> Source:
     if settings.dcgm_url:
         source = Dcgm(sink, settings.dcgm_url, context.boot_id)
     else:
-        source = Gpus(sink, settings.state_dir, settings.sys_root, context.runs)
+        source = Gpus(sink, settings.state_dir, settings.proc_root, settings.sys_root, context.runs)
     return source if settings.is_on(source.name) else TurnedOff(sink, source.name)

@@ -37,9 +37,9 @@ _AMD_FOR_COMPUTE = AMD._replace(pci_classes=("0x0380", "0x12"))  # a node withou
 class Gpus(Source):
     interval_s = 0
 
-    def __init__(self, sink: Sink, state_dir: Path, sys_root: Path, runs: Runs) -> None:
+    def __init__(self, sink: Sink, state_dir: Path, proc_root: Path, sys_root: Path, runs: Runs) -> None:
         super().__init__(sink)
-        self._runs = runs
+        self._runs, self._proc_root, self._sys_root = runs, proc_root, sys_root
         self._pci_devices = sys_root / "bus/pci/devices"
         vendor = AMD if self._has_a_gpu_of(AMD) and not self._has_a_gpu_of(NVIDIA) else NVIDIA
         self.name, self._library = vendor.module, vendor.library
@@ -57,7 +57,7 @@ class Gpus(Source):
             if uptime() < self._retry_at:
                 return self._failure
             try:
-                self._child = Child(self.name, self._lock_file)
+                self._child = Child(self.name, self._lock_file, self._proc_root, self._sys_root)
             except BlockingIOError:
                 return Status("blind", f"An earlier {self._library} call is stuck in the driver and cannot be killed")
             self._deadline = uptime() + START_DEADLINE_S
@@ -77,6 +77,11 @@ class Gpus(Source):
         for message in messages:
             if "gpus" in message:
                 status = self._take(message["gpus"])
+            elif "resting_s" in message:
+                self._deadline = uptime() + message["resting_s"] + START_DEADLINE_S
+            elif "waiting_for" in message:
+                self._deadline = uptime() + START_DEADLINE_S
+                status = Status("blind", f"The GPUs are left alone while `{message['waiting_for']}` runs")
             elif "error" in message:
                 return self._give_up(self._explain(message))
         if self._child and uptime() > self._deadline:

@@ -79,7 +79,7 @@ def test_a_hung_gpu_is_named_while_the_rest_goes_on(node, server):
     first, stuck, last = node.with_gpus(3).gpus
     agent = node.start()
     wait_for_state(server, stuck, GpuState.ANSWERS)
-    (child,) = psutil.Process(agent.pid).children()
+    parent, child = psutil.Process(agent.pid).children(recursive=True)
     threads = child.num_threads()
     stuck.hang()
     last.set(temperature_c=88)
@@ -89,7 +89,7 @@ def test_a_hung_gpu_is_named_while_the_rest_goes_on(node, server):
     assert server.latest(last.uuid, "temperature_c") == 88
     assert {*server.values(first.uuid, "gpu_state"), *server.values(last.uuid, "gpu_state")} == {GpuState.ANSWERS}
     assert server.logs("119")
-    assert psutil.Process(agent.pid).children() == [child]
+    assert psutil.Process(agent.pid).children(recursive=True) == [parent, child]
     assert child.num_threads() <= threads + 1
 
     stuck.recover()
@@ -135,7 +135,7 @@ def test_a_child_that_misses_its_deadline_is_killed_and_replaced(node, sink, mon
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("collectors.sources.gpus.ROUND_DEADLINE_S", 0.1)
     monkeypatch.setattr("collectors.sources.gpus.FIRST_RETRY_S", 0)
-    source = Gpus(sink, tmp_path, tmp_path, Runs("node-017", tmp_path))
+    source = Gpus(sink, tmp_path, tmp_path, tmp_path, Runs("node-017", tmp_path))
     eventually(lambda: source.poll() == ("ok", ""))
     nvml.hang()
     eventually(lambda: source.poll() == ("blind", "NVML does not answer"))

@@ -8,6 +8,7 @@ nvml.gpus[5].lose()
 """
 
 import ctypes
+import fcntl
 import functools
 import mmap
 import subprocess
@@ -163,6 +164,16 @@ class FakeNvml:
         gpu.recover()
         self.gpus.append(gpu)
         return gpu
+
+    @property
+    def is_open(self):
+        """Whether a process holds the GPUs, so that a reset or unloading the driver would fail."""
+        with (self._folder / "nvml-state").open() as state:
+            try:
+                fcntl.flock(state, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
 
     def fail(self, error):
         """Make the library as a whole return an NVML error code."""

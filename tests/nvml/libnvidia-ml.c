@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -38,7 +39,7 @@ int nvmlInitWithFlags(unsigned flags) {
     int file = open(getenv("FAKE_NVML_STATE"), O_RDONLY);
     if (file < 0) return DRIVER_NOT_LOADED;
     node = mmap(NULL, sizeof *node, PROT_READ, MAP_SHARED, file, 0);
-    close(file);
+    flock(file, LOCK_SH); /* held until the process exits, as the driver's device files are */
     delivered = node->raised;
     REACH(node);
     return OK;

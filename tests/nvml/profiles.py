@@ -18,6 +18,7 @@ GEFORCE = {
     "pcie_width": 16,
     "pcie_replays": 0,
     "xid_events": 1,
+    "pid": 2**22 + 1,  # of no real process
 }
 
 _CLEAN = """

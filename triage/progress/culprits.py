@@ -73,12 +73,9 @@ def _explain_hang(from_dumps: list[Observation], ranks: Ranks, stall: Stall, sna
     kept = [seen for seen in from_dumps if not _is_contradicted(seen, ranks, judged)]
     if any(seen.is_cause and seen.rank is not None for seen in kept):
         return kept
-    waiting = in_words((number for number, activity in judged.items() if activity is Activity.WAITS), "wait")
-    named = [
-        _awaited_rank(number, sign, ranks, waiting, stall.since)
-        for number, sign in awaited(judged, snapshots.stacks).items()
-    ]
-    if named:
+    if signs := awaited(judged, snapshots.stacks):
+        waiting = in_words((number for number, activity in judged.items() if activity is Activity.WAITS), "wait")
+        named = [_awaited_rank(number, sign, ranks, waiting, stall.since) for number, sign in signs.items()]
         return [*named, *(seen for seen in kept if not seen.is_cause)]
     return [*kept, *_silent_without_stacks(ranks, snapshots, stall.since)]
 

@@ -80,3 +80,14 @@ def test_it_closes_itself_and_a_relapse_is_the_same_incident(job, get):
     assert statuses() == ["open"]
     job.end()
     assert statuses() == ["resolved"]
+
+
+def test_inspector_s_times_name_the_rank_that_waits_least(job, get):
+    def timed(rank):
+        all_reduce = {"communicator": "0x7f", "operation": "AllReduce 1024", "mean_s": 0.1 if rank == 5 else 0.3}
+        return {"timings": [all_reduce | {"per_s": 1}]}
+
+    job.run(120, {rank: timed(rank) for rank in range(8)}, usual={"signal": None, "work": None})
+    [incident] = get("incidents")
+    assert blamed(incident) == ("slowdown", "unknown.slow", [5], ["n1"])
+    assert "25% slower than the others, by how little it waits" in incident["evidence"][0]["text"]

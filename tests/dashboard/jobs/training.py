@@ -15,13 +15,17 @@ class Training:
         self.clock, self.id, self._random = clock, "4242", Random(1)
         self.nodes = [FakeNode(client, f"n{number}") for number in range(nodes)]
         self.world = nodes * len(SLOTS)
+        self.replies = {}  # by node
         self.start()
 
     def start(self):
         self.started_at = self.moved_at = ago(0)
 
     def run(self, seconds, ranks=None, gpus=None, usual=None, probed=True, prints=False, silent=()):
-        """`ranks` and `gpus` say, by rank, how a probe's report and a GPU's readings differ from the usual."""
+        """`ranks` and `gpus` say, by rank, how a probe's report and a GPU's readings differ from the usual.
+
+        `prints` may be a function, which gives the lines of one batch.
+        """
         for _ in range(seconds // BATCH_S):
             self.clock.advance(BATCH_S)
             self.moved_at = self.moved_at if (usual or {}).get("waiting") else ago(0)
@@ -33,9 +37,10 @@ class Training:
                 ]
                 said = [self._report(rank, (usual or {}) | (ranks or {}).get(rank, {})) for rank in own]
                 progress = [{"run": self._run_id(node), "world": self.world, "ranks": said}] if probed else []
-                logs = [self.line("step 7 | loss 2.31 | 1.250 s/step")] if prints and not number else []
                 if node.name not in silent:
-                    self._send(number, readings=readings, progress=progress, logs=logs)
+                    texts = prints() if callable(prints) and not number else ["step 7 | loss 2.31 | 1.250 s/step"]
+                    logs = list(map(self.line, texts)) if prints and not number else []
+                    self.replies[number] = self._send(number, readings=readings, progress=progress, logs=logs)
             run_triage()
 
     def hang(self, seconds, ranks=None, **more):
@@ -68,6 +73,7 @@ class Training:
         job = {"id": self.id, "run": self._run_id(node), "started_at": self.started_at, "gpus": gpus} | (changes or {})
         response = node.post(node.batch(jobs=[job], created_at=ago(0), **more))
         assert response.status_code == 200, response.content
+        return response.json()
 
 
 def blamed(incident):
