@@ -91,9 +91,10 @@ class SlotRecord:
         return None
 
     def _is_first_and_later(self, stay: Placement, time: datetime) -> bool:
-        """The first GPU known in a slot stands for all the time before it, too."""
+        """The first GPU known in a slot stands for the earlier part of that boot, too."""
         related = (other for other in self.stays if other.pci == stay.pci or other.gpu_id == stay.gpu_id)
-        return time < stay.since and all(other.since >= stay.since for other in related)
+        is_same_boot = self.boot_start(time) == self.boot_start(stay.since)
+        return time < stay.since and is_same_boot and all(other.since >= stay.since for other in related)
 
     def _confirm(self, stay: Placement, sighting: Sighting) -> None:
         if sighting.pci and not stay.pci:

@@ -5,6 +5,8 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import pairwise
 
+from django.db.models import F
+
 from dashboard.clock import moment
 from dashboard.fleet.models import Gpu, Node, Placement
 from triage.lifecycle import GPU_MISSING
@@ -28,7 +30,9 @@ class Slots:
     def uuid_at(self, pci: str, time: datetime) -> str:
         """The GPU that was in a slot at that time. Empty if the slot was empty, or its GPU is not known."""
         stay = _stay_at([stay for stay in self._placements if stay.pci == pci], time)
-        return stay.gpu.uuid if stay else ""
+        if stay is None or (time < stay.since and self._has_rebooted(time, stay.since)):
+            return ""  # a slot's first known GPU may have replaced one that was too dead to be named
+        return stay.gpu.uuid
 
     def locate(self, seen: Observation) -> Observation:
         """Fill in whichever of the address and the UUID is missing."""
@@ -79,6 +83,15 @@ class Slots:
         if seen.name in _UNANSWERED and seen.is_cause:
             return seen.but(pci=last_pci, gpu=self.uuid_at(last_pci, time) if last_pci else "")
         return seen.but(pci=last_pci)
+
+    def _has_rebooted(self, after: datetime, until: datetime) -> bool:
+        return any(after < start <= until for start in self._reboots)
+
+    @cached_property
+    def _reboots(self) -> list[datetime]:
+        """Those since the node enrolled."""
+        boots = self._node.boots.filter(started_at__gt=F("node__enrolled_at"))
+        return [boot.started_at for boot in boots if boot.started_at]
 
     def _may_be_dead(self, seen: Observation) -> bool:
         """Whether the slot holds a GPU that has given no reading since."""

@@ -13,7 +13,7 @@ from dashboard.clock import moment
 from dashboard.fleet.models import Gpu, Node, Placement, SiteLabels, SlotChange
 from dashboard.fleet.moves import is_read_recently, settle_moves, update_whereabouts
 from dashboard.fleet.placing import Proof, Sighting, SlotRecord
-from dashboard.ingest import schema
+from dashboard.ingest import schema, skew
 from dashboard.ingest.missing import GpuCount
 from triage.lines import recognise
 
@@ -67,11 +67,19 @@ def _record_boot(node: Node, said: Description) -> datetime | None:
     is_a_reboot = said.is_newest and node.boot_id not in ("", batch.boot_id)
     if is_a_reboot:
         node.state.is_inventory_pending = True
-        started_at = started_at or _first_sign_of_boot(said, node.state.described_at)
+        if started_at is None or _is_too_early(started_at, batch.boot_id, node):
+            started_at = _first_sign_of_boot(said, node.state.described_at)
     boot, _ = node.boots.get_or_create(boot_id=batch.boot_id, defaults={"started_at": started_at})
     if said.is_newest:
         node.boot_id, node.booted_at = boot.boot_id, boot.started_at
     return boot.started_at
+
+
+def _is_too_early(started_at: datetime, boot_id: str, node: Node) -> bool:
+    """A boot that seems to have begun no later than the one before it is misdated, unless it is another machine's."""
+    if node.booted_at is None or boot_id == node.namesake.get("boot_id"):
+        return False
+    return (started_at - node.booted_at).total_seconds() <= skew.TOLERANCE_S
 
 
 def _first_sign_of_boot(said: Description, last_sign_of_previous: datetime | None) -> datetime:

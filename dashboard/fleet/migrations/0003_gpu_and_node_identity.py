@@ -5,10 +5,12 @@ from django.db import migrations, models
 
 
 def count_gpus(apps: Any, schema_editor: Any) -> None:
-    nodes = apps.get_model("fleet", "Node").objects.using(schema_editor.connection.alias)
+    nodes = apps.get_model("fleet", "Node").objects
     held = apps.get_model("fleet", "Gpu").objects.filter(node=models.OuterRef("pk")).order_by().values("node")
     count = held.annotate(count=models.Count("pk")).values("count")
     nodes.filter(models.Exists(held)).update(gpu_count=models.Subquery(count))
+    # A slot may be empty already, so each node's next readings are taken as an inventory.
+    apps.get_model("fleet", "NodeState").objects.update(is_inventory_pending=True)
 
 
 class Migration(migrations.Migration):

@@ -47,9 +47,10 @@ def test_an_xid_during_the_boot_goes_to_the_new_gpu(machine, get, viewer, order)
     assert health_of(get("nodes/node-017")) == ["faulty", "faulty", "healthy", "healthy", "healthy"]
 
 
-def test_a_batch_that_does_not_say_when_its_boot_began(machine, get):
+@pytest.mark.parametrize("booted_at", [None, 1e9])
+def test_a_batch_that_does_not_know_when_its_boot_began(machine, get, booted_at):
     _, new = swap(machine)
-    machine.report(logs=[xid(119, time=ago(20))], booted_at=None)
+    machine.report(logs=[xid(119, time=ago(20))], booted_at=booted_at)
     assert blamed(get("incidents")) == [("open", new)]
 
 
@@ -192,6 +193,22 @@ def test_a_gpu_that_never_names_itself_is_cleared_when_it_answers_elsewhere(mach
     assert "has not answered since" not in dossier(viewer, moved)
     assert health_of(get("nodes/node-018")) == ["healthy"] * 5
     assert health_of(get("nodes/node-017")) == ["faulty", "healthy", "healthy", "healthy"]
+
+
+def test_lines_that_come_before_a_nodes_first_inventory_find_their_gpu(other, get):
+    other.deliver(other.batch(gpus=[], logs=[xid(119)]))
+    other.report()
+    assert (blamed(get("incidents")), xids(get)) == ([("open", other.uuid())], [(119, other.uuid())])
+
+
+def test_a_new_gpu_is_not_blamed_for_one_that_was_dead_before_the_agent_came(other, get):
+    del other.gpus[0]
+    other.fitted[0] = None
+    other.log(init_failed())
+    other.report()
+    _, new = swap(other)
+    other.report()
+    assert (blamed(get("incidents")), get("events", gpu=new)) == ([("resolved", None)], [])
 
 
 def test_whoever_was_told_of_the_wrong_gpu_is_told_of_the_right_one(machine, client_with):
