@@ -5,13 +5,14 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest -n 3 --dist worksteal
 ADDRESS := $(if $(HOST),--host $(HOST)) $(if $(PORT),--port $(PORT))
 
-.PHONY: help run demo test test-all bench lint docs constraints
+.PHONY: help run demo test test-all test-gpu bench lint docs constraints
 
 help:
 	@echo "make run       the server, with an agent for this machine (HOST=... PORT=...)"
 	@echo "make demo      the server, on a simulated cluster"
 	@echo "make test      the tests that need nothing installed"
 	@echo "make test-all  also those that need a browser, PyTorch or a scheduler, and the server's again on PostgreSQL and Redis"
+	@echo "make test-gpu  the agent and the probe on this machine's GPUs and NCCL (TORCH_PYTHON=...)"
 	@echo "make bench     a simulated fleet against the server, Prometheus and VictoriaMetrics (FLAGS=--help)"
 	@echo "make lint      ruff, mypy and the import rules"
 
@@ -22,12 +23,16 @@ demo: .venv/installed
 	$(BIN)/rankwatch demo $(ADDRESS)
 
 test: .venv/installed-test
-	$(PYTEST) -m "not rig"
+	$(PYTEST) -m "not rig and not gpu"
 
 # The storm runs once, where several workers race.
 test-all: test .venv/installed-torch
 	$(PYTEST) -m rig -k 'not test_200_nodes_at_once'
 	$(BIN)/python -m tests.services $(PYTEST) tests/e2e tests/dashboard -m "not embedded"
+
+# One at a time, since the tests share the GPUs. TORCH_PYTHON names a Python that has PyTorch for CUDA.
+test-gpu: .venv/installed-test
+	$(BIN)/pytest tests/gpu
 
 bench: .venv/installed-test
 	$(BIN)/python -m tests.services $(BIN)/python -m benchmarks.scale $(FLAGS)

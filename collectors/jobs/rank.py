@@ -75,7 +75,8 @@ class Rank:
         """Whether this rank gives reason to suspect a hang."""
         if self.world < 2 or self.state(now) != "running" or not (self._said["steady"] and self._said["waiting"]):
             return False
-        return self.idle_s(now) > max(SUSPECT_AFTER_S, BEYOND_THE_LONGEST_PAUSE * self._said["longest_pause_s"])
+        longest_pause_s: float = self._said["longest_pause_s"]
+        return self.idle_s(now) > max(SUSPECT_AFTER_S, BEYOND_THE_LONGEST_PAUSE * longest_pause_s)
 
     def lacks_a_dump(self, now: float, hang_began: float | None) -> bool:
         """Whether it stands still, and has not been asked for its recorder's entries in this standstill.

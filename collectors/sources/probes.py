@@ -66,7 +66,8 @@ class Probes(Source):
 
     def _ask_for_dumps(self) -> None:
         """Ask a run's ranks for their recorders' entries once one of them, or the server, suspects a hang."""
-        now, wanted = uptime(), set()
+        now = uptime()
+        wanted: set[Rank] = set()
         for run in self._runs.all():
             ranks, hang_began = list(run.ranks.values()), run.hang_began
             if hang_began is not None or any(rank.waits_unusually_long(now) for rank in ranks):

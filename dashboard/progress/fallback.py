@@ -36,11 +36,8 @@ def infer_stall(watch: Watch, seats: list[Seat], gpus: list[GpuNow], steps: list
     """Also learn the GPUs' usual power, whether or not the probes can see."""
     memory, least_s = watch.memory, settings.HANG_AFTER.total_seconds()
     has_collapsed = stalls.has_collapsed(gpus, memory.usual_power_w)
-    working_power_w = None if has_collapsed else stalls.working_power_w(gpus)
-    if working_power_w:
-        memory.usual_power_w += (working_power_w - memory.usual_power_w) / (
-            _POWER_SMOOTHING if memory.usual_power_w else 1
-        )
+    if not has_collapsed and (power_w := stalls.median_power_w(gpus, stalls.WORKING_PCT)):
+        memory.usual_power_w += (power_w - memory.usual_power_w) / (_POWER_SMOOTHING if memory.usual_power_w else 1)
     if len(seats) < 2 or _is_up_to_the_probes(watch):
         memory.collapsed_since = None
         return None
@@ -50,7 +47,7 @@ def infer_stall(watch: Watch, seats: list[Seat], gpus: list[GpuNow], steps: list
         watch.longest_pause_s = max(watch.longest_pause_s, until - (memory.collapsed_since or until))
         memory.collapsed_since = None
         # A job that computes does not hang, whatever it prints.
-        return None if working_power_w else stalls.silence(steps, until, least_s)
+        return None if stalls.is_computing(gpus) else stalls.silence(steps, until, least_s)
     since = memory.collapsed_since = memory.collapsed_since or until
     if len(steps) >= stalls.FEWEST_STEPS:
         return stalls.silence(steps, until, least_s)

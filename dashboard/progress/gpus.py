@@ -33,7 +33,7 @@ def readings_of(seats: list[Seat], now: datetime) -> dict[Seat, Latest]:
 
 def gpus_now(seats: list[Seat], now: datetime) -> list[GpuNow]:
     return [
-        GpuNow(seat.node, seat.rank, latest.utilization_pct, latest.power_w)
+        GpuNow(seat.node, seat.rank, latest.utilization_pct, latest.power_w, latest.power_limit_w)
         for seat, latest in readings_of(seats, now).items()
         if latest.utilization_pct is not None and latest.power_w is not None
     ]

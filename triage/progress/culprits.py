@@ -84,7 +84,8 @@ def _is_contradicted(seen: Observation, ranks: Ranks, judged: Mapping[int, Activ
     if seen.name == "collective.no_dump":  # a live rank's may be on its way, or held up with its probe
         return seen.rank is None or seen.rank in judged
     # Gloo records no send or recv, so a rank that waits in one looks idle in its dump.
-    return seen.name == "collective.never_joined" and seen.rank in ranks and ranks[seen.rank].waiting
+    rank = None if seen.rank is None else ranks.get(seen.rank)
+    return seen.name == "collective.never_joined" and rank is not None and rank.waiting
 
 
 def _awaited_rank(number: int, sign: Activity, ranks: Ranks, waiting: str, since: float) -> Observation:

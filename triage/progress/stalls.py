@@ -14,6 +14,8 @@ WITHOUT_A_PROBE = 4  # times the patience, since output is buffered and readings
 FEWEST_STEPS = 5
 UNHEARD_S = 35  # a node that lags the others by more than any batch has stopped reporting
 BUSY_PCT, IDLE_PCT, COLLAPSED = 95, 5, 0.5
+WORKING_PCT = 50
+SPINNING = 0.3  # of its power limit, which a GPU that spins in a collective stays under
 _RIGHTLY_LONG = re.compile(
     r"(?<!utils/checkpoint\.py):\d+ in (?:\w*_)?"
     r"(?:save|checkpoint|evaluate|evaluation|validate|validation|datasets?)(?:_|$)"
@@ -35,6 +37,7 @@ class GpuNow(NamedTuple):
     rank: int | None
     utilization_pct: float
     power_w: float
+    power_limit_w: float | None = None
 
 
 def usual_pause_s(ranks: Ranks) -> float:
@@ -91,15 +94,22 @@ def silence(steps: Sequence[float], now: float, least_s: float) -> Stall | None:
     return Stall(steps[-1], now, why, is_inferred=True)
 
 
-def working_power_w(gpus: Sequence[GpuNow]) -> float | None:
-    """The median draw, while most GPUs are busy."""
-    busy = [gpu.power_w for gpu in gpus if gpu.utilization_pct >= BUSY_PCT]
+def median_power_w(gpus: Sequence[GpuNow], least_pct: float) -> float | None:
+    """Return the median draw of the GPUs that are at least this busy, if most are."""
+    busy = [gpu.power_w for gpu in gpus if gpu.utilization_pct >= least_pct]
     return median(busy) if 2 * len(busy) >= len(gpus) > 1 else None
 
 
 def has_collapsed(gpus: Sequence[GpuNow], usual_power_w: float) -> bool:
     """A GPU that spins in a collective reads as fully used, yet draws little."""
-    return (power_w := working_power_w(gpus)) is not None and power_w < COLLAPSED * usual_power_w
+    return (power_w := median_power_w(gpus, BUSY_PCT)) is not None and power_w < COLLAPSED * usual_power_w
+
+
+def is_computing(gpus: Sequence[GpuNow]) -> bool:
+    """Whether most GPUs are busy, and draw more than spinning would."""
+    limits_w = [gpu.power_limit_w for gpu in gpus if gpu.power_limit_w]
+    power_w = median_power_w(gpus, BUSY_PCT)
+    return power_w is not None and power_w > SPINNING * median(limits_w or [0])
 
 
 def idle_among_the_busy(gpus: Sequence[GpuNow]) -> list[GpuNow]:

@@ -5,6 +5,7 @@ import signal
 import socket
 import stat
 import threading
+import time
 
 import msgspec
 import pytest
@@ -152,6 +153,45 @@ def test_work_is_averaged_and_a_snapshot_is_sent_once(spawn, runs):
     [first], [second] = taken(runs), taken(runs)
     assert (first["work"], first["stack"]) == (0.3, ["a"])
     assert not {"work", "stack"} & second.keys()
+
+
+def test_a_stack_is_dropped_once_the_rank_has_moved_on(spawn, runs):
+    join(runs, spawn(slurm()), report(idle_s=60, stack=["a"], dump="{}"), report(idle_s=0))
+    assert not taken(runs)[0].keys() & {"stack", "dump"}
+
+
+def test_a_later_stack_of_the_same_standstill_keeps_the_dump(spawn, runs):
+    join(runs, spawn(slurm()), report(idle_s=20, stack=["a"], dump="{}"), report(idle_s=60, stack=["b"]))
+    assert [(rank["stack"], rank["dump"]) for rank in taken(runs)] == [(["b"], "{}")]
+
+
+class TestAskingForEntries:
+    WAITING = {"groups": {"nccl:0": [8, 7]}}
+
+    def asked(self, process):
+        """What has come by the time that the agent has looked at its ranks twice more."""
+        time.sleep(2.5)
+        return process.value("[kept.setblocking(False), select.select([kept], [], [], 0)[0] and kept.recv(99)][1]")
+
+    def connect(self, client, **changes):
+        process = client()
+        process.do(f"import select; kept = connect(); kept.sendall({line(**changes)!r})")
+        return process
+
+    def test_one_rank_s_unusual_wait_has_all_on_its_node_asked_once(self, client):
+        idle, waiting = self.connect(client, rank=0, idle_s=9), self.connect(client, rank=1, idle_s=9, **self.WAITING)
+        assert (eventually(lambda: self.asked(idle)), waiting.value("kept.recv(99)")) == (b"dump\n", b"dump\n")
+
+    def test_start_up_a_usual_pause_and_an_idle_job_are_no_reason_but_the_server_s_word_is(self, client, runs):
+        ranks = [
+            self.connect(client, rank=0, idle_s=60),
+            self.connect(client, rank=1, idle_s=60, steady=False, **self.WAITING),
+            self.connect(client, rank=2, idle_s=60, longest_pause_s=70, **self.WAITING),
+        ]
+        assert not self.asked(ranks[0])
+        runs.hear({"hangs": {run.id: 60 for run in runs.all()}})
+        ranks[0].do(f"kept.setblocking(True); kept.sendall({line(rank=0, idle_s=63)!r})")
+        assert ranks[0].value("kept.recv(99)") == b"dump\n"
 
 
 def test_a_rank_that_falls_silent_is_stopped_and_is_killed(client, runs, monkeypatch):

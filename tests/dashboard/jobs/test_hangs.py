@@ -87,6 +87,14 @@ def test_without_a_probe_or_lines_power_that_collapses_is_a_hang(job, get):
     assert (*blamed(incident), incident["confidence"]) == ("interruption", "unknown.hang", [], [], "low")
 
 
+@pytest.mark.parametrize(("power_w", "prints"), [(500, False), (200, True)])
+def test_spinning_is_not_taken_for_the_work_of_a_job_that_never_filled_its_gpus(job, get, power_w, prints):
+    limit = {"power_limit_w": 700}
+    job.run(60, probed=False, prints=prints, gpus=everywhere(job, limit | {"utilization_pct": 80, "power_w": power_w}))
+    job.run(90, probed=False, gpus=everywhere(job, limit | SPINNING))
+    assert list(map(blamed, get("incidents"))) == [("interruption", "unknown.hang", [], [])]
+
+
 def test_a_job_that_computes_is_no_hang_whatever_it_prints(job, get):
     job.run(60, probed=False, prints=True)
     job.run(200, probed=False)

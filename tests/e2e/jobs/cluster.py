@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from tests.rigs import eventually, free_port, pytorch
 NODES = ("n1", "n2")
 TRAIN = Path(__file__).with_name("train.py")
 GLOO = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+WITH_PY_SPY = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 STEADY_AFTER = 30  # steps
 
 
@@ -25,7 +27,7 @@ def cluster(folder, **settings):
         server.prepared().start()
         (folder / "kern.log").touch()
         for node in NODES:
-            agents.enter_context(server.agent(folder / "kern.log", node=node))
+            agents.enter_context(server.agent(folder / "kern.log", node=node, env=WITH_PY_SPY))
         eventually(lambda: len(server.get("nodes")) == len(NODES))
         yield server
 

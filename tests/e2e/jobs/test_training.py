@@ -62,6 +62,20 @@ def test_a_hang_that_spreads_along_a_pipeline(job):
     assert job.verdict()["culprit"]["ranks"] == [1]
 
 
+def test_a_rank_that_holds_the_interpreter_lock_is_named_by_its_stack_from_outside(job):
+    job.start("--fault=lock", "--rank=2").go_wrong()
+    incident = job.verdict()
+    assert blamed(incident) == ("unknown.hang", [2], ["n2"])
+    assert "in keep_the_lock" in cited(incident, "cause")
+
+
+def test_waiting_ranks_that_hold_the_interpreter_lock_are_not_blamed(job):
+    job.start("--fault=sleep", "--rank=1", "--locked", "2", "3").go_wrong()
+    incident = job.verdict()
+    assert blamed(incident) == ("software.desync", [1], ["n1"])
+    assert "in next_batch" in cited(incident, "cause")
+
+
 def test_a_healthy_job_that_is_sent_sigterm(job):
     job.start().wait_until_steady()
     for one in job.launchers:

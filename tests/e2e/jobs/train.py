@@ -1,6 +1,7 @@
 """A training job on gloo that knows nothing of rankwatch. It goes wrong once the file `trouble` exists."""
 
 import argparse
+import ctypes
 import itertools
 import os
 import signal
@@ -17,14 +18,32 @@ parser.add_argument("--rank", type=int)
 parser.add_argument("--groups", action="store_true", help="2 x 2, tensor and data parallel")
 parser.add_argument("--pipeline", action="store_true", help="each rank also passes a tensor on to the next")
 parser.add_argument("--pauses", type=float, nargs="*", default=[], help="seconds for each checkpoint; then it ends")
+parser.add_argument(
+    "--locked", type=int, nargs="*", default=[], help="ranks that keep the interpreter lock as they wait"
+)
 arguments = parser.parse_args()
 STEP_S, CHECKPOINT_EVERY = 0.1, 40
+
+
+def keep_the_lock(seconds):
+    ctypes.PyDLL(None).sleep(seconds)
+
+
+def wait_with_the_lock(work):
+    """As a kernel launch does that blocks behind a stuck collective."""
+    deadline = time.monotonic() + 2
+    while not work.is_completed():
+        if time.monotonic() > deadline and Path("trouble").exists():
+            ctypes.PyDLL(None).sleep(3600)
+        time.sleep(0.005)
 
 
 def next_batch(fault):
     if fault == "sleep":
         while Path("trouble").exists():
             time.sleep(0.1)
+    elif fault == "lock":
+        keep_the_lock(3600)
     elif fault in ("stop", "kill"):
         os.kill(os.getpid(), signal.SIGSTOP if fault == "stop" else signal.SIGKILL)
     elif fault == "raise":
@@ -62,6 +81,8 @@ for step in itertools.count(1):
     for group in groups:
         if fault == "skip" and not has_skipped:
             has_skipped = True
+        elif rank in arguments.locked:
+            wait_with_the_lock(dist.all_reduce(gradients.fill_(1), group=group, async_op=True))
         else:
             dist.all_reduce(gradients.fill_(1), group=group)
     if arguments.fault == "skip":
