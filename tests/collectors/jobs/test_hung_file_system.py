@@ -35,7 +35,8 @@ def mount(public, spawn, node):
     (backing := public / "backing").mkdir()
     (path := public / "mount").mkdir()
     uncached = "direct_io,attr_timeout=0,entry_timeout=0"
-    with subprocess.Popen([program("bindfs", "bindfs"), "-f", "-o", uncached, backing, path]) as daemon:
+    unionfs = program("unionfs", "unionfs-fuse")  # like a network file system, it has to answer for a file to close
+    with subprocess.Popen([unionfs, "-f", "-o", uncached, f"{backing}=RW", path]) as daemon:
         eventually(lambda: path.is_mount() or daemon.poll() is not None)
         if daemon.poll() is not None:
             pytest.skip("needs the right to mount FUSE")
