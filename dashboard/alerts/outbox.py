@@ -14,6 +14,7 @@ from django.utils import timezone
 from dashboard.alerts import courier, former_addresses
 from dashboard.alerts.models import Channel, Delivery, Digest
 from dashboard.alerts.notice import Notice
+from dashboard.alerts.receivers import RECEIVERS
 from dashboard.audit.models import record
 
 _ENDINGS = ("resolved", "returned", "lifted")
@@ -23,6 +24,8 @@ def enqueue(
     channel: Channel, subject: object, type: str, notice: Notice, data: Mapping[str, Any], now: datetime
 ) -> Delivery:
     ends = type.endswith(_ENDINGS)
+    if not ends and RECEIVERS[channel.kind].shortest_alert:
+        withdraw_ending(channel, str(subject))  # or this would wait behind an end that is being held
     if before := channel.deliveries.filter(subject=str(subject), is_latest=True).first():
         channel.deliveries.filter(pk=before.pk).update(is_latest=False)
         if not before.ends and (labels := before.notice.labels) != notice.labels:
