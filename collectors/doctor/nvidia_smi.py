@@ -6,6 +6,7 @@ import contextlib
 import os
 import shutil
 import subprocess
+import time
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from collectors.source import Gpu
 
 NAME = "nvidia-smi"
 MOST_ROUNDS = 5
-READINGS_WAIT_S = 1.5
+PAUSE_S = 0.5  # the driver averages power and utilisation over up to a second
 HUNG_FIX = (
     "The driver hangs or is slow. Start nvidia-persistenced if it does not run. Otherwise see `dmesg`, and reboot."
 )
@@ -82,9 +83,13 @@ def check(trial: TrialRun, deadline: float) -> list[Finding]:
     findings: list[Finding] = []
     try:
         fields = _supported_fields(deadline)
-        for _ in range(MOST_ROUNDS):
+        for round_number in range(MOST_ROUNDS):
+            if round_number > 0:
+                if uptime() + PAUSE_S >= deadline:
+                    break
+                time.sleep(PAUSE_S)
+                trial.sample_gpus(deadline)
             _add_samples(samples, fields, deadline)
-            trial.recording.wait_for_gpu_readings(min(READINGS_WAIT_S, max(0, deadline - uptime())))
             findings = _compare(trial, samples, is_exporter=runner.name == "dcgm")
             if all(finding.result is Result.OK for finding in findings):
                 break

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import tempfile
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from collectors import state
 from collectors.clock import read_boot_id, uptime
 from collectors.doctor.findings import Finding, Result
 from collectors.jobs.claims import Claims
@@ -26,6 +28,7 @@ from collectors.sources.kernel import Kernel
 from collectors.sources.probes import Probes
 
 STOP_WAIT_S = 2
+LONGEST_POLL_S = 2
 SLOW_FIX = "Run the doctor again with a longer --timeout."
 GPU_FAULT_FIX = "Look for Xid or amdgpu lines in `dmesg`, and reset the GPU or reboot the node."
 _IPMI_FIX = "Install ipmitool, and run the agent as root."
@@ -52,7 +55,7 @@ class Recording:
 
     def __init__(self) -> None:
         self.gpus: Sequence[Gpu] = []
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
         self._values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))  # by device, signal
         self._signals: dict[str, set[tuple[str, str]]] = defaultdict(set)  # by source, each a device and a signal
         self._lines: Counter[str] = Counter()
@@ -60,17 +63,15 @@ class Recording:
         self._cursors: dict[str, Any] = {}
 
     def readings(self, values: Values, fresh_s: float = 0) -> None:
-        with self._changed:
+        with self._lock:
             for device, signals in values.items():
                 for signal, value in signals.items():
                     self._values[device][signal].append(value)
                     self._signals[threading.current_thread().name].add((device, signal))
-            if any(gpu["uuid"] in values for gpu in self.gpus):
-                self._changed.notify_all()
 
     def logs(self, lines: Sequence[LogLine], cursors: Cursors | None = None) -> None:
         source_name = threading.current_thread().name
-        with self._changed:
+        with self._lock:
             self._lines[source_name] += len(lines)
             self._untrusted_lines[source_name] += sum(not line.trusted for line in lines)
             self._cursors.update(cursors or {})
@@ -79,21 +80,17 @@ class Recording:
         return self._cursors.get(name)
 
     def inventory(self, gpus: Sequence[Gpu]) -> None:
-        self.gpus = gpus
+        self.gpus = gpus or self.gpus  # a new source may know none at first
 
     def values_of(self, device: str) -> dict[str, list[float]]:
-        with self._changed:
+        with self._lock:
             return {signal: list(values) for signal, values in self._values[device].items()}
-
-    def wait_for_gpu_readings(self, timeout_s: float) -> None:
-        with self._changed:
-            self._changed.wait(timeout_s)
 
     def trusts_no_line_of(self, source_name: str) -> bool:
         return 0 < self._lines[source_name] == self._untrusted_lines[source_name]
 
     def summary(self, source_name: str) -> str:
-        with self._changed:
+        with self._lock:
             read = set(self._signals[source_name])
         devices, signals = {device for device, _ in read}, {signal for _, signal in read}
         if devices == {HOST}:
@@ -108,17 +105,23 @@ class TrialRun:
 
     def __init__(self, settings: Settings, scratch: Path) -> None:
         self.recording = Recording()
-        with contextlib.suppress(OSError):  # the GPUs that the agent knows, so that a missing one shows
-            shutil.copy(settings.state_dir / "gpus.json", scratch)
+        self._settings, self._scratch = settings, scratch
         self._fifos = _fifos(settings)
-        trial_settings = settings._replace(state_dir=scratch, socket=scratch / "probe.sock")
-        no_runs = Runs(settings.node, scratch / "no-processes")
-        self._sources = all_sources(self.recording, trial_settings, read_boot_id(settings.proc_root), no_runs, Claims())
+        self._sources = self._build_sources()
         self._stopping = threading.Event()
         self._runners = {
             source.name: Runner(source, self._stopping) for source in self._sources if self._is_safe_to_poll(source)
         }
         self.gpu_runner = self._runners.get(self._sources[0].name)
+
+    def sample_gpus(self, deadline: float) -> None:
+        """Take one more reading with a new GPU source, as the running one rests for a while if any GPU is idle."""
+        source = self._build_sources()[0]
+        try:
+            while uptime() < deadline - LONGEST_POLL_S and not source.poll():
+                pass
+        finally:
+            source.close()
 
     def start(self) -> None:
         for runner in self._runners.values():
@@ -145,6 +148,17 @@ class TrialRun:
                 if runner is self.gpu_runner:
                     findings += [self._judge_gpu(gpu) for gpu in self.recording.gpus]
         return findings
+
+    def _build_sources(self) -> list[Source]:
+        folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        if self.recording.gpus:
+            state.save(folder / "gpus.json", self.recording.gpus)
+        else:
+            with contextlib.suppress(OSError):  # the GPUs that the agent knows, so that a missing one shows
+                shutil.copy(self._settings.state_dir / "gpus.json", folder)
+        settings = self._settings._replace(state_dir=folder, socket=folder / "probe.sock")
+        no_runs = Runs(settings.node, folder / "no-processes")
+        return all_sources(self.recording, settings, read_boot_id(settings.proc_root), no_runs, Claims())
 
     def _is_safe_to_poll(self, source: Source) -> bool:
         """A line read from a FIFO would be lost to the agent. The probes' real socket has a check of its own."""
@@ -177,9 +191,10 @@ class TrialRun:
         about = ", ".join(str(gpu[key]) for key in ("model", "pci", "uuid") if key in gpu)
         if not values:
             return Finding(name, Result.FAILED, f"No reading: {about}", GPU_FAULT_FIX)
-        state = GpuState(int(values.get("gpu_state", [GpuState.ANSWERS])[-1]))
-        if state is not GpuState.ANSWERS:
-            return Finding(name, Result.FAILED, f"{state.name.replace('_', ' ').capitalize()}: {about}", GPU_FAULT_FIX)
+        gpu_state = GpuState(int(values.get("gpu_state", [GpuState.ANSWERS])[-1]))
+        if gpu_state is not GpuState.ANSWERS:
+            words = gpu_state.name.replace("_", " ").capitalize()
+            return Finding(name, Result.FAILED, f"{words}: {about}", GPU_FAULT_FIX)
         return Finding(name, Result.OK, about)
 
 

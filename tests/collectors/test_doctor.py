@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -123,6 +124,20 @@ def test_values_that_move_and_values_that_are_not_available_pass(node, nvidia_sm
     steady = {"temperature.gpu": "61", "temperature.memory": "N/A", "utilization.gpu": "[Not Supported]"}
     nvidia_smi([row(gpu, steady | {"power.draw": "140.00"})], [row(gpu, steady | {"power.draw": "520.00"})])
     assert examine(node)["nvidia-smi"]["result"] == "ok"
+
+
+def test_one_reading_that_fell_between_two_steps_is_taken_again(node, nvidia_smi):
+    (gpu,) = node.with_gpus(1).gpus
+    gpu.set(utilization_pct=0)
+    nvidia_smi([row(gpu)])
+    script = node.folder / "bin/nvidia-smi"
+    script.write_text(script.read_text().replace("exec", "touch asked; until [ -e busy ]; do sleep 0.05; done; exec"))
+    with ThreadPoolExecutor() as pool:
+        findings = pool.submit(examine, node)
+        eventually((node.folder / "asked").exists)
+        gpu.set(utilization_pct=97)
+        (node.folder / "busy").touch()
+        assert findings.result()["nvidia-smi"]["result"] == "ok"
 
 
 def test_a_gpu_that_the_agent_knew_and_that_is_gone_fails(node, server):
