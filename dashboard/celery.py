@@ -36,10 +36,12 @@ def run_apart(task: str) -> None:
     in_background(task, app.tasks[task].run)
 
 
+# Granian gives up on a process that dies within 5.5 s of its restart, before the record at fault could be set aside.
+_PAUSE_AFTER_CRASH_S = 6
 _embedded: list[threading.Thread] = []
 
 
-def start_embedded() -> None:
+def start_embedded(after_crash: bool) -> None:
     """The memory transport reaches only this process, so this is where its worker has to live."""
     worker = app.WorkController(
         hostname="embedded",
@@ -50,8 +52,10 @@ def start_embedded() -> None:
         without_heartbeat=True,
         without_mingle=True,
     )
-    _embedded.append(threading.Thread(target=worker.start, name="celery-worker", daemon=True))
-    _embedded[-1].start()
+    thread = threading.Timer(_PAUSE_AFTER_CRASH_S if after_crash else 0, worker.start)
+    thread.name, thread.daemon = "celery-worker", True
+    thread.start()
+    _embedded.append(thread)
     threading.Thread(
         target=beat.Service(app, max_interval=1, scheduler_cls=app.conf.beat_scheduler).start,
         name="celery-beat",

@@ -48,6 +48,13 @@ def record_crashes() -> None:
         CrashedQueue.objects.filter(name=queue).update(crashes=F("crashes") + 1, pass_size=1, time=now)
 
 
+def has_unrecorded_crash() -> bool:
+    """Whether a marker is left. Ask only while no worker runs."""
+    with suppress(OSError):
+        return any(_folder().glob(f"*{_MARKER}"))
+    return False
+
+
 def _take_if_dead(marker: Path) -> bool:
     try:
         with marker.open("r+") as file:
