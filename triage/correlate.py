@@ -125,17 +125,23 @@ def _confirms(later: Fault, earlier: Fault) -> bool:
 
 def _repeats(earlier: Fault, later: Fault) -> bool:
     old, new = earlier.lead, later.lead
-    alike = any((seen.meaning.cause, seen.place) == (new.meaning.cause, new.place) for seen in earlier.causes)
+    alike = any(seen.meaning.cause is new.meaning.cause and _is_same_part(seen, new) for seen in earlier.causes)
     if old.meaning.cause.is_the_jobs_own:
         return alike and later.start - earlier.last <= CRASH_LOOP_S
     unrepaired = earlier.lasts_until is not None or (old.boot == new.boot and later.start - earlier.last <= REPEAT_S)
     return unrepaired and (alike or _aftermath(old, new))
 
 
+def _is_same_part(old: Observation, new: Observation) -> bool:
+    """Two GPUs that held one slot in turn are not."""
+    is_another_gpu = bool(old.gpu and new.gpu) and old.gpu != new.gpu
+    return old.place == new.place and not is_another_gpu
+
+
 def _aftermath(old: Observation, new: Observation) -> bool:
     """A GPU that waits for its reset goes on failing in lesser ways."""
     return (
-        old.place == new.place
+        _is_same_part(old, new)
         and old.meaning.cause in _GPU
         and old.meaning.action.touches_hardware
         and new.meaning.cause in _GPU | {Cause.UNKNOWN_FAULT}

@@ -115,7 +115,7 @@ class SlotRecord:
         match sighting.proof:
             case Proof.LISTED:
                 is_new_here = all(stay.gpu_id != sighting.gpu.pk for stay in self.stays)
-                return boot_start is not None and not is_new_here
+                return boot_start is not None and not (is_new_here and sighting.is_newest)
             case Proof.LOGGED:
                 return last_seen >= sighting.time - settings.SILENT_AFTER
             case Proof.ANSWERED:

@@ -54,6 +54,16 @@ def rewrite_fault(row: NodeFault, observations: Sequence[Observation], slots: Sl
     row.save()
 
 
+def end_faults_that_are_over(node: Node, slots: Slots, now: datetime) -> None:
+    """Judge each open fault on its own, without joining any."""
+    history = _history(node, slots)
+    for row in node.faults.filter(ended_at=None):
+        _write(row.fault, row, history, now)
+        if row.ended_at:
+            row.save()
+            revise(row.incident, now)
+
+
 def _may_concern(new: Sequence[Observation]) -> Q:
     concerned = Q(ended_at=None)
     if new:

@@ -12,13 +12,14 @@ from dashboard.events.models import Event
 from dashboard.fleet.models import Node, SlotChange
 from dashboard.fleet.slots import Slots
 from dashboard.incidents.evidence import observation_of
-from dashboard.incidents.faults import rewrite_fault, update_faults
+from dashboard.incidents.faults import end_faults_that_are_over, rewrite_fault
 from dashboard.incidents.models import Change, NodeFault
 from dashboard.incidents.relapses import escalated
 from dashboard.incidents.revise import revise
 from dashboard.incidents.turn import take_turn
 from triage.observation import Meaning, Observation
 from triage.site import SiteRules
+from triage.vocabulary import Action
 
 _LOGGED_AT = "logged_at"  # the fact that keeps an observation's first address, once its GPU has gone to another slot
 _IDS_A_QUERY = 500
@@ -36,16 +37,15 @@ def refile(node: Node, slots: Slots, since: datetime, site: SiteRules, now: date
     take_turn()
     refiling = _Refiling(node, slots, site, now)
     refiling.correct_events(since)
-    rows = node.faults.filter(Q(last_at__gte=since) | Q(ended_at=None)).select_related("incident")
+    rows = node.faults.filter(Q(last_at__gte=since) | Q(ended_at=None)).order_by("started_at")
     changed = [row for row in rows if refiling.correct_fault(row, since)]
-    update_faults(node, slots, [], now)  # or new evidence would join the fault of a GPU that has left
+    end_faults_that_are_over(node, slots, now)  # or the fault of a GPU that has left would absorb its successor's
     return changed
 
 
 class _Refiling:
     def __init__(self, node: Node, slots: Slots, site: SiteRules, now: datetime) -> None:
         self._node, self._slots, self._site, self._now = node, slots, site, now
-        self._corrected_events: dict[int | None, list[int]] = defaultdict(list)  # by incident
         self._first_meanings: dict[str, Meaning] = {}  # by the line's text, as it read before any escalation
 
     def correct_events(self, since: datetime) -> None:
@@ -54,41 +54,52 @@ class _Refiling:
         for event in placed.select_related("gpu").iterator():
             if not (seen := observation_of(event, self._node, self._site)):
                 continue
+            self._first_meanings[seen.text] = seen.meaning
             located = self._slots.locate_again(seen)
             gpu = self._slots.gpu(located.gpu)
             place = (gpu.pk if gpu else None, located.pci)
             if place != (event.gpu_id, event.pci) and (gpu or not located.gpu):
                 by_new_place[place].append(event.pk)
-                self._corrected_events[event.incident_id].append(event.pk)
-                self._first_meanings[seen.text] = seen.meaning
         for (gpu_id, pci), ids in by_new_place.items():
-            _update_events(ids, gpu=gpu_id, pci=pci)
+            for start in range(0, len(ids), _IDS_A_QUERY):
+                Event.objects.filter(pk__in=ids[start : start + _IDS_A_QUERY]).update(gpu=gpu_id, pci=pci)
 
     def correct_fault(self, row: NodeFault, since: datetime) -> bool:
         """Return whether the fault changed."""
         before = row.fault.observations
-        kept, corrected, mistaken_for = [], [], set()
-        for seen in before:
-            is_settled = seen.time < since.timestamp() or _LOGGED_AT in seen.facts
-            located = seen if is_settled else self._slots.locate_again(seen)
-            if located == seen:
-                kept.append(seen)
-            else:
-                corrected.append(located.but(meaning=self._first_meanings.get(seen.text, seen.meaning)))
-                mistaken_for |= {seen.gpu} - {located.gpu, ""}
-
-        if any(seen.is_cause and seen.gpu in mistaken_for for seen in kept):
-            # The old GPU had a fault of its own. The new GPU's lines leave it, and are triaged afresh.
-            _update_events(self._corrected_events[row.incident_id], triaged=False, incident=None)
-            after = kept
-        else:
-            after = [*kept, *escalated(self._node, corrected, self._site)]
+        after = [self._corrected(seen) if seen.time >= since.timestamp() else seen for seen in before]
+        after = self._without_later_gpus(row, after)
         if row.ended_at is None:
             after = [self._at_present_address(seen) for seen in after]
         if after == before:
             return False
         self._store(row, after)
         return True
+
+    def _corrected(self, seen: Observation) -> Observation:
+        """An error that seemed to have come back after a reset may prove to be its GPU's first."""
+        as_logged = _at_first_address(seen)
+        located = self._slots.locate_again(as_logged)
+        if located == as_logged and seen.meaning.action is not Action.REPLACE_PART:
+            return seen
+        located = seen if located == as_logged else located
+        unescalated = located.but(meaning=self._first_meanings.get(seen.text, seen.meaning))
+        return escalated(self._node, [unescalated], self._site)[0]
+
+    def _without_later_gpus(self, row: NodeFault, observations: list[Observation]) -> list[Observation]:
+        """A fault keeps the GPUs that it began with. The lines of one that came later are triaged afresh."""
+        causes = [_at_first_address(seen) for seen in observations if seen.is_cause]
+        first_in_slot = {seen.pci: seen.gpu for seen in reversed(causes) if seen.boot == causes[0].boot and seen.pci}
+        kept = []
+        for seen in observations:
+            pci = _at_first_address(seen).pci
+            is_in_a_new_slot = pci not in first_in_slot and (seen.boot == causes[0].boot or not first_in_slot)
+            if not pci or seen.gpu in first_in_slot.values() or is_in_a_new_slot:
+                kept.append(seen)
+            else:
+                lines = self._node.events.filter(incident=row.incident_id, pci=pci, gpu=self._slots.gpu(seen.gpu))
+                lines.update(triaged=False, incident=None)
+        return kept
 
     def _at_present_address(self, seen: Observation) -> Observation:
         """An open fault follows its GPU to another slot, so that nobody pulls the GPU that has taken its place."""
@@ -110,6 +121,6 @@ class _Refiling:
         revise(incident, self._now)
 
 
-def _update_events(ids: list[int], **changes: object) -> None:
-    for start in range(0, len(ids), _IDS_A_QUERY):
-        Event.objects.filter(pk__in=ids[start : start + _IDS_A_QUERY]).update(**changes)
+def _at_first_address(seen: Observation) -> Observation:
+    facts = dict(seen.facts)
+    return seen.but(pci=facts.pop(_LOGGED_AT, seen.pci), facts=facts)

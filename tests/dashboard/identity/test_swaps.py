@@ -138,6 +138,27 @@ def test_two_gpus_that_trade_slots_each_keep_their_own(machine, get, viewer):
     assert "): 48," not in dossier(viewer, first)
 
 
+def test_two_gpus_with_one_error_in_one_slot_never_share_an_incident(machine, get):
+    """The swap is first dated a boot too late, so the old GPU's fault seems to last through the new one's Xid."""
+    machine.log(xid(48))
+    old, new = swap(machine)
+    line, readings = machine.batch(logs=[xid(48)]), machine.telemetry()
+    machine.reboot()
+    machine.report()
+    machine.deliver(readings, line)
+    assert blamed(get("incidents")) == [("resolved", old), ("resolved", new)]
+
+
+def test_a_trade_that_is_heard_of_a_boot_late(machine, get):
+    first, second = machine.fitted[:2]
+    machine.fitted[:2] = second, first
+    machine.reboot()
+    line, readings = machine.batch(logs=[xid(64)]), machine.telemetry()
+    machine.reboot()
+    machine.deliver(line, machine.batch(logs=[xid(64, SLOTS[1])]), readings, machine.telemetry())
+    assert blamed(get("incidents")) == [("open", second), ("open", first)]
+
+
 def test_a_gpu_that_was_moved_takes_the_xid_of_its_new_node_and_not_of_its_old(machine, other, get):
     other.report()
     moved, spare = swap(machine)
