@@ -23,7 +23,7 @@ from dashboard.ingest.accept import RETRY_AFTER_S
 from dashboard.ingest.express import ExpressLane
 from dashboard.request_bodies import SMALL_BYTES, BodyRefused, LargeBodies, receive_small
 
-_THREADS = 160  # most of them only wait for a shared commit
+_THREADS = 160  # plain JSON batches each take one while they wait for a shared commit
 
 
 class Gateway:

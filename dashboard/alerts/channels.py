@@ -47,8 +47,8 @@ def change(channel: Channel, given: Mapping[str, Any], who: str, why: str = "") 
         raise ValidationError(f"Give both the URL and the secret again, or neither. {channel.key_error}")
     _check(channel)
     if changed:
+        former_addresses.keep_if_moved(before, channel)  # first, as triage takes its lock before the channel's row
         channel.save(update_fields=[_COLUMNS.get(name, name) for name in changed])
-        former_addresses.keep_if_moved(before, channel)
         channel.deliveries.filter(state=Delivery.State.PENDING).update(due_at=timezone.now())
         courier.cut_pause_short(channel)
         if channel.enabled and "enabled" in changed:

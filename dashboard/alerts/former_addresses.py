@@ -20,7 +20,7 @@ class Owed(NamedTuple):
 
 
 def keep_if_moved(before: Channel, channel: Channel) -> None:
-    """Keep the old address of a channel that has just been changed, if any alert is still open there."""
+    """Keep the old address of a channel that is being changed, if any alert is still open there."""
     if not _has_moved(before, channel):
         return
     take_turn()  # so that no alert ends between here and the commit

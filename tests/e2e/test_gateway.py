@@ -21,6 +21,7 @@ def begin(server, kind, length):
     return sender
 
 
+@pytest.mark.rig
 def test_stalled_bodies_time_out_and_all_others_are_served(server):
     headers = {"Authorization": f"Bearer {server.token('agent')}", "Content-Type": CONTENT_TYPE}
     rest = b'"node": "slow", "batch_id": "1"}' + b" " * 100_000

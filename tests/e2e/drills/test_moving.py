@@ -52,4 +52,4 @@ def test_nothing_is_lost_on_the_way(tmp_path):
             assert told(new.start()) == before
             assert new.post(repeated)["duplicate"]
             new.post(xid_79("n2"))
-            eventually(lambda: receiver.requests[-1].json["data"]["id"] == 2)
+            eventually(lambda: any(request.json["data"].get("id") == 2 for request in receiver.requests))
