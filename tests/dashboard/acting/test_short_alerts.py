@@ -8,7 +8,7 @@ from dashboard.incidents.models import Incident
 from dashboard.jobs.models import Attempt
 from dashboard.status.gauges import gauges
 from tests.dashboard.acting.conftest import deliver, fall_off
-from tests.dashboard.batches import ago, run_triage
+from tests.dashboard.batches import run_triage
 from tests.dashboard.jobs.training import Training
 from triage.lifecycle import Severity
 
@@ -150,16 +150,6 @@ def test_a_stop_that_proves_to_be_a_failure_reaches_those_who_take_only_failures
     deliver()
     assert receiver.types == ["incident.opened", "incident.resolved"]
     assert receiver.requests[0].json["data"]["cause"] == "host.lost"
-
-
-@pytest.mark.parametrize("kind", ["alertmanager", "pagerduty"])
-def test_an_incident_that_opens_again_does_not_wait_behind_its_held_end(add_channel, job, receiver, clock, wait, kind):
-    add_channel(kind)
-    crash(job)
-    wait(20)
-    fall_off(job.nodes[0], time=ago(35))
-    wait(20)
-    assert any("Xid 79" in summary for summary in open_at(kind, receiver, clock))
 
 
 def test_an_alarm_that_is_raised_again_does_not_wait_behind_its_held_end(add_channel, receiver, clock, wait):

@@ -68,7 +68,9 @@ def test_a_script_that_no_agent_sees_is_listed_and_is_no_incident(slurm, server,
 
 
 def test_a_job_from_a_login_shell_has_the_probe_before_its_own_path(slurm):
-    submit = f". {ROOT}/deploy/probe/profile.sh; . {ROOT}/deploy/probe/profile.sh; srun printenv PYTHONPATH"
+    submit = (
+        f". {ROOT}/deploy/probe/profile.sh; . {ROOT}/deploy/probe/profile.sh; srun --immediate=60 printenv PYTHONPATH"
+    )
     assert slurm("env", "PYTHONPATH=/own", "sh", "-euc", submit) == "/run/rankwatch/probe:/own"
     assert slurm("env", "--unset=PYTHONPATH", "sh", "-euc", submit) == "/run/rankwatch/probe"
 
