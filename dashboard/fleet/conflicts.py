@@ -55,5 +55,5 @@ def uuid_conflicts(uuids: Collection[str], now: datetime) -> dict[int, Conflict]
 
 def _uuid_conflict(uuids: list[str], nodes: list[str]) -> Conflict:
     what = uuids[0] if len(uuids) == 1 else f"{len(uuids)} of its GPUs' UUIDs"
-    summary = f"{fold(nodes)} and this node report {what} at the same time. Each is judged by its own evidence."
+    summary = f"This node and {fold(nodes)} report {what} at the same time. Each is judged by its own evidence."
     return Conflict("uuid", summary, uuids, nodes)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,6 +18,7 @@ from dashboard.ingest.missing import GpuCount
 from triage.lines import recognise
 
 _IDENTITY_WORDS = "GPU at PCI:"  # the driver prints a GPU's UUID before its first Xid
+_AN_INSTANT = timedelta(milliseconds=1)  # a boot ends the faults before it, so its own evidence must come after it
 
 
 class Description(NamedTuple):
@@ -46,6 +47,8 @@ def describe(node: Node, said: Description) -> bool:
         node.sources = node.sources if batch.sources is None else msgspec.to_builtins(batch.sources)
         node.agent_version = batch.agent or node.agent_version
         node.save()
+    if boot_start and said.created_at <= boot_start <= said.received_at:  # it was dated by an older line or reading
+        said = said._replace(created_at=boot_start + _AN_INSTANT)
     return _Inventory(node, said, boot_start).record()
 
 
@@ -87,7 +90,7 @@ def _first_sign_of_boot(said: Description, last_sign_of_previous: datetime | Non
     times = [said.corrected(log.time) for log in batch.logs if log.boot_id in (None, batch.boot_id)]
     times += [first for first, _ in said.answering.values()]
     later = [time for time in times if last_sign_of_previous is None or time > last_sign_of_previous]
-    return min([*later, said.created_at])
+    return min([*later, said.created_at]) - _AN_INSTANT
 
 
 class _Inventory:

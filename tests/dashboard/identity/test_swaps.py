@@ -54,6 +54,14 @@ def test_a_batch_that_does_not_know_when_its_boot_began(machine, get, booted_at)
     assert blamed(get("incidents")) == [("open", new)]
 
 
+def test_an_inventory_that_is_dated_only_by_a_line_of_the_previous_boot(machine, get):
+    last_words = xid(79, time=ago(-5), boot_id=machine.boot_id)
+    old, _ = swap(machine)
+    machine.telemetry()
+    machine.deliver(machine.batch(logs=[last_words], created_at=None))
+    assert blamed(get("incidents")) == [("resolved", old)]
+
+
 def test_a_reboot_with_no_swap_leaves_the_xid_with_the_gpu(machine, get):
     machine.reboot()
     machine.log(xid(119))
