@@ -396,9 +396,15 @@ class Probe(threading.Thread):
         if with_dump and not self.recorders.blind:
             with suppress(Exception):
                 dump = self.recorders.dump()
-                self._has_open_entries = not all(map(_has_ended, dump["entries"]))
+                self._has_open_entries = self._waits_beside_nccl() or not all(map(_has_ended, dump["entries"]))
                 snapshot["dump"] = json.dumps(dump, separators=(",", ":"))
         return snapshot
+
+    def _waits_beside_nccl(self) -> bool:
+        """Whether a collective is open on gloo, which a dump of NCCL's recorder does not show."""
+        assert self.recorders
+        others = [counts for name, counts in self._pace.counters.items() if not name.startswith("nccl")]
+        return self.recorders.uses_nccl and any(enqueued > ended for enqueued, ended in others)
 
     def _is_dump_requested(self) -> bool:
         assert self._socket

@@ -133,6 +133,11 @@ class TestReports:
         job("c10d.nccl.record('send 2->3', is_p2p=True); c10d.nccl.transfer('send 2->3'); probe.STALL_S = 0.05")
         assert agent.ask_for_a_dump()["has_open_entries"] is False
 
+    @pytest.mark.parametrize("ends", [False, True])
+    def test_nccl_s_entries_do_not_hide_a_wait_on_gloo(self, job, agent, ends):
+        job(f"c10d.nccl.all_reduce(); c10d.gloo.enqueue(ends={ends}); probe.STALL_S = 0.05")
+        assert agent.ask_for_a_dump()["has_open_entries"] is not ends
+
     def test_every_thread_s_stack_is_sent(self, job, agent):
         thread = (
             "import threading\ndef backward(): time.sleep(120)\nthreading.Thread(target=backward, daemon=True).start()"
