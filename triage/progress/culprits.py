@@ -77,7 +77,14 @@ def _explain_hang(from_dumps: list[Observation], ranks: Ranks, stall: Stall, sna
         waiting = in_words((number for number, activity in judged.items() if activity is Activity.WAITS), "wait")
         named = [_awaited_rank(number, sign, ranks, waiting, stall.since) for number, sign in signs.items()]
         return [*named, *(seen for seen in kept if not seen.is_cause)]
+    if _all_wait_with_nccl_dumps(judged, snapshots):
+        return from_dumps  # a rank that never joined waits in some other call, and for nobody who could come
     return [*kept, *_silent_without_stacks(ranks, snapshots, stall.since)]
+
+
+def _all_wait_with_nccl_dumps(judged: Mapping[int, Activity], snapshots: Snapshots) -> bool:
+    dumped = {dump.rank for dump in snapshots.dumps if not dump.is_gloo}
+    return all(number in dumped and activity is Activity.WAITS for number, activity in judged.items())
 
 
 def _is_contradicted(seen: Observation, ranks: Ranks, judged: Mapping[int, Activity]) -> bool:

@@ -188,3 +188,17 @@ def test_without_a_probe_stacks_from_outside_name_the_odd_rank(client_with, cloc
     stacks = {rank: {"stack": IN_THE_TOKENIZER if rank == 1 else IN_SYNCHRONIZE} for rank in range(4)}
     job.run(10, stacks, usual={"state": None, "work": None}, gpus=everywhere(job, IDLE))
     assert culprits(get) == [[1]]
+
+
+class TestGlooBesideNccl:
+    def ranks(self, in_gloo):
+        """Those `in_gloo` wait in a barrier on the CPU, and so have nothing open on NCCL."""
+        return {rank: in_all_reduce(rank, has_joined=rank not in in_gloo) | {"waiting": True} for rank in range(4)}
+
+    def test_the_rank_that_called_gloo_while_the_others_called_nccl_is_named(self, job, get):
+        job.hang(30, self.ranks(in_gloo=[2]))
+        assert culprits(get) == [[2]]
+
+    def test_but_not_while_it_may_wait_for_a_rank_that_waits_for_nobody(self, job, get):
+        job.hang(30, self.ranks(in_gloo=[2]) | {1: in_all_reduce(1, has_joined=False)})
+        assert culprits(get) == [[1]]
