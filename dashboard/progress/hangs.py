@@ -74,6 +74,8 @@ def _stall_by_probes(watch: Watch) -> Stall | None:
     still = stalls.standstill(ranks) if watch.memory.world > 1 else None
     if not still or still.until - still.since <= stalls.patience_s(least_s, watch.longest_pause_s):
         return None
+    if still.until - stalls.held_up_since(ranks) <= least_s:
+        return None
     working = [number for number, rank in ranks.items() if rank.state == "running" and not rank.waiting]
     working += [number for number, rank in ranks.items() if rank.state == "silent"]
     recent = watch.attempt.snapshots.filter(rank__in=working[:_STACKS_ASKED_FOR_AN_EXCUSE])

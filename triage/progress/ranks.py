@@ -30,6 +30,12 @@ class RankState(Struct, array_like=True):
     stage: int = 0
     error: str = ""
     blind: str | None = None  # why its probe cannot see its collectives
+    free_at: float = 0  # when it was last reported as neither waiting nor silent
+
+    @property
+    def is_held_up(self) -> bool:
+        """Whether it waits in a collective, or may, since a rank that waits can silence its probe."""
+        return self.state == "silent" or (self.state == "running" and self.waiting)
 
     @property
     def has_ended(self) -> bool:

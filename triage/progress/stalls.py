@@ -77,6 +77,14 @@ def standstill(ranks: Ranks) -> Stall | None:
     return Stall(since, until, f"No rank has made progress for {until - since:.0f} s, and {sign}.")
 
 
+def held_up_since(ranks: Ranks) -> float:
+    """Return since when, at the earliest, a standstill has shown its sign. The job may have been idle until then."""
+    held_up = [rank for rank in ranks.values() if rank.is_held_up]
+    if waiting := [rank.free_at for rank in held_up if rank.state == "running"]:
+        return min(waiting)
+    return median_low(rank.free_at for rank in held_up)
+
+
 def patience_s(least_s: float, longest_pause_s: float, stacks_of_the_awaited: Sequence[Sequence[str]] = ()) -> float:
     inside_the_loop = (takewhile(lambda frame: not _THE_LOOP.search(frame), stack) for stack in stacks_of_the_awaited)
     is_excused = any(_RIGHTLY_LONG.search(frame) for frames in inside_the_loop for frame in frames)

@@ -1,0 +1,45 @@
+"""Phases of an ordinary job in which PyTorch records no collective."""
+
+import pytest
+
+from tests.dashboard.jobs.test_hangs import IDLE, everywhere
+from tests.dashboard.jobs.training import Training
+
+QUIET = {"work": None}
+LIMIT = {"power_limit_w": 700}
+
+
+@pytest.fixture
+def job(client_with, clock):
+    job = Training(client_with("agent"), clock, nodes=1)
+    job.run(60, prints=True)
+    return job
+
+
+@pytest.fixture
+def pause(job):
+    """Runs the job on from where its counters stopped."""
+    idle_s = 0
+
+    def run(seconds, usual=(), ranks=None, **more):
+        nonlocal idle_s
+        for _ in range(seconds // 10):
+            idle_s += 10
+            job.run(10, ranks, usual={"idle_s": idle_s, "work": None, **dict(usual)}, **more)
+
+    return run
+
+
+@pytest.mark.parametrize("sign", [{"state": "silent"}, {"waiting": True}], ids=["silent", "waiting"])
+def test_a_long_phase_does_not_count_towards_a_wait_that_follows_it(pause, get, sign):
+    pause(120)
+    pause(10, sign)
+    assert get("incidents") == []
+    pause(70, sign)
+    assert len(get("incidents")) == 1
+
+
+def test_nor_does_the_time_for_which_the_job_was_suspended(job, pause, get):
+    pause(120, {"state": "stopped", "waiting": True}, gpus=everywhere(job, IDLE))
+    pause(10, {"waiting": True})
+    assert get("incidents") == []
