@@ -106,8 +106,11 @@ def _snapshots(watch: Watch, gpus: list[GpuNow]) -> Snapshots:
 
 def _has_gone_on(watch: Watch, stall: Stall) -> bool:
     ranks = watch.memory.ranks.values()
-    has_finished = all(rank.state == "exited" for rank in ranks)
-    return has_finished or all(rank.moved_at > stall.since + _SAME_MOMENT_S for rank in ranks)
+    if all(rank.state == "exited" for rank in ranks):
+        return True
+    if stall.is_inferred:  # it dates from a step line, after which the ranks may have moved. The fallback ends it
+        return False
+    return all(rank.moved_at > stall.since + _SAME_MOMENT_S for rank in ranks)
 
 
 def _has_unheard_ranks(watch: Watch) -> bool:

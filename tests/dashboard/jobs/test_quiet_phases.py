@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.dashboard.jobs.test_hangs import IDLE, everywhere
+from tests.dashboard.jobs.test_hangs import IDLE, SPINNING, everywhere
 from tests.dashboard.jobs.training import Training
 
 QUIET = {"work": None}
@@ -43,3 +43,12 @@ def test_nor_does_the_time_for_which_the_job_was_suspended(job, pause, get):
     pause(120, {"state": "stopped", "waiting": True}, gpus=everywhere(job, IDLE))
     pause(10, {"waiting": True})
     assert get("incidents") == []
+
+
+def test_a_hang_stays_one_incident_though_a_blind_probe_saw_gloo_move_after_the_last_step(job, pause, get):
+    blind = {"blind": "blocking_wait"}
+    job.run(20, usual=blind | QUIET)
+    pause(80, blind, gpus=everywhere(job, SPINNING))
+    for _ in range(4):
+        pause(10, blind, gpus=everywhere(job, SPINNING))
+        assert [incident["status"] for incident in get("incidents")] == ["open"]
