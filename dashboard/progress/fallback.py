@@ -38,7 +38,7 @@ def infer_stall(watch: Watch, seats: list[Seat], gpus: list[GpuNow], steps: list
     has_collapsed = stalls.has_collapsed(gpus, memory.usual_power_w)
     if not has_collapsed and (power_w := stalls.median_power_w(gpus, stalls.WORKING_PCT)):
         memory.usual_power_w += (power_w - memory.usual_power_w) / (_POWER_SMOOTHING if memory.usual_power_w else 1)
-    if len(seats) < 2 or _is_up_to_the_probes(watch):
+    if len(seats) < 2 or _is_up_to_the_probes(watch) or _is_nobody_waiting(watch, gpus):
         memory.collapsed_since = None
         return None
     heard = NodeState.objects.filter(node__in={seat.node_id for seat in seats}).aggregate(by_all=Min("heard_at"))
@@ -61,6 +61,18 @@ def infer_stall(watch: Watch, seats: list[Seat], gpus: list[GpuNow], steps: list
 def _have_probes_seen_progress(watch: Watch) -> bool:
     ranks = watch.memory.ranks.values()
     return max(rank.heard_at for rank in ranks) - max(rank.moved_at for rank in ranks) < _OUTPUT_LAGS_S
+
+
+def _is_nobody_waiting(watch: Watch, gpus: list[GpuNow]) -> bool:
+    """Whether the probes show no wait, and the GPUs show none that the probes could have missed."""
+    ranks = watch.memory.ranks
+    if not ranks or not gpus or any(rank.is_held_up for rank in ranks.values()):
+        return False
+    if all(gpu.utilization_pct <= stalls.IDLE_PCT for gpu in gpus):
+        return True
+    # Generating text draws far less than training, but more than spinning does.
+    are_limits_known = all(gpu.power_limit_w for gpu in gpus)
+    return are_limits_known and stalls.is_computing(gpus) and not stalls.reported_blindness(ranks)
 
 
 def _is_up_to_the_probes(watch: Watch) -> bool:

@@ -45,6 +45,19 @@ def test_nor_does_the_time_for_which_the_job_was_suspended(job, pause, get):
     assert get("incidents") == []
 
 
+@pytest.mark.parametrize("blind", [None, "blocking_wait"])
+def test_a_save_after_an_evaluation_s_lines_is_no_hang_while_nobody_waits(job, pause, get, blind):
+    pause(80, {"blind": blind}, prints=True)
+    pause(200, {"blind": blind}, gpus=everywhere(job, IDLE))
+    assert get("incidents") == []
+
+
+@pytest.mark.parametrize(("power_w", "hangs"), [(290, 0), (130, 1)], ids=["generating", "spinning"])
+def test_generation_that_draws_less_than_training_is_no_hang(job, pause, get, power_w, hangs):
+    pause(120, gpus=everywhere(job, {"power_w": power_w} | LIMIT))
+    assert len(get("incidents")) == hangs
+
+
 def test_a_hang_stays_one_incident_though_a_blind_probe_saw_gloo_move_after_the_last_step(job, pause, get):
     blind = {"blind": "blocking_wait"}
     job.run(20, usual=blind | QUIET)
