@@ -3,6 +3,7 @@
 import pytest
 
 from tests.dashboard.jobs.test_hangs import IDLE, SPINNING, everywhere
+from tests.dashboard.jobs.test_nccl_hangs import IN_A_CHECKPOINT
 from tests.dashboard.jobs.training import Training
 
 QUIET = {"work": None}
@@ -50,6 +51,16 @@ def test_a_save_after_an_evaluation_s_lines_is_no_hang_while_nobody_waits(job, p
     pause(80, {"blind": blind}, prints=True)
     pause(200, {"blind": blind}, gpus=everywhere(job, IDLE))
     assert get("incidents") == []
+
+
+def test_a_save_that_the_others_wait_for_keeps_its_five_minutes_after_an_evaluation_s_lines(job, pause, get):
+    saving = {0: {"waiting": False, "stack": IN_A_CHECKPOINT}}
+    gpus = everywhere(job, SPINNING) | {0: IDLE}
+    pause(80, {"waiting": True}, saving, prints=True, gpus=gpus)
+    pause(200, {"waiting": True}, saving, gpus=gpus)
+    assert get("incidents") == []
+    pause(40, {"waiting": True}, saving, gpus=gpus)
+    assert [incident["culprit"]["ranks"] for incident in get("incidents")] == [[0]]
 
 
 @pytest.mark.parametrize(("power_w", "hangs"), [(290, 0), (130, 1)], ids=["generating", "spinning"])
