@@ -21,6 +21,11 @@ VARIABLES = frozenset(
 )
 LONGEST_VALUE = 1024
 _EXITING = 0x4  # PF_EXITING
+# For cgroup v2 and v1: the process's line in /proc, the file that tells of a freeze, and what it then holds.
+_FREEZERS = (
+    (re.compile(r"^0::(/.*)", re.MULTILINE), "{}/cgroup.events", "frozen 1"),
+    (re.compile(r"^\d+:freezer:(/.*)", re.MULTILINE), "/freezer{}/freezer.state", "FROZEN"),
+)
 _reads = Calls(timeout_s=3)
 
 
@@ -77,6 +82,18 @@ class Process(NamedTuple):
             stat = _stat(self.folder)
             return stat[0] if int(stat[19]) == self.start_ticks and stat[0] not in "ZX" else ""
         return ""
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether its cgroup is frozen, as when Slurm suspends a job. Its state is then that of any sleep."""
+        for line, file, frozen in _FREEZERS:
+            with contextlib.suppress(OSError):
+                cgroup = line.search(_text(self.folder / "cgroup"))
+                if not cgroup or ".." in cgroup[1].split("/"):  # it lies outside the agent's cgroup namespace
+                    continue
+                if frozen in _text(self.folder.parent / f"1/root/sys/fs/cgroup{file.format(cgroup[1])}"):
+                    return True
+        return False
 
     @property
     def is_dying(self) -> bool:

@@ -101,6 +101,8 @@ class Rank:
     def state(self, now: float) -> str:
         if self.end or now - self.heard_at < SILENT_S:
             return self.end or "running"
+        if self.process.is_frozen:
+            return "stopped"
         return {"T": "stopped", "t": "stopped", "D": "blocked"}.get(self.process.state, "silent")
 
 
