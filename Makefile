@@ -69,6 +69,10 @@ $(BIN)/pip:
 .venv/kubernetes: | $(BIN)/pip
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge kubernetes-server kubernetes-helm etcd
 
+# For the tests of the probe's recipes.
+.venv/apptainer: | $(BIN)/pip
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge apptainer
+
 # For the tests of the single-file agent on RHEL 9's Python.
 .venv/python39: | $(BIN)/pip
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge python=3.9
