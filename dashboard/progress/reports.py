@@ -48,7 +48,7 @@ def take_in(watch: Watch, reports: Sequence[Report]) -> News:
             if said.state is None:  # it has no probe
                 continue
             has_changes |= known is not None and known.state != said.state
-            rank = memory.ranks[said.rank] = RankState(
+            state = memory.ranks[said.rank] = RankState(
                 report.node.name,
                 said.state,
                 time - said.ended_s,
@@ -61,8 +61,8 @@ def take_in(watch: Watch, reports: Sequence[Report]) -> News:
                 said.blind,
                 known.free_at if known else 0,
             )
-            if not rank.is_held_up:
-                rank.free_at = time
+            if not state.is_held_up:
+                state.free_at = time
     for rank, share in work_from_timings(timings).items():
         work["inspector"][rank].append(share)
     [(signal, _)] = Counter({signal: len(ranks) for signal, ranks in work.items()}).most_common(1) or [("", 0)]
