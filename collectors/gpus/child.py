@@ -119,7 +119,8 @@ def _read_while_needed(open_library: Callable[[], ListDevices], maintenance: Mai
         if _should_let_go(devices, reports, maintenance):
             with _output_lock:  # not in the middle of an Xid's line
                 os._exit(status)
-        status = _AFTER_A_LONG_SPELL
+        if not any(map(_is_unanswered, reports)):  # waiting for a slow call is still part of one reading
+            status = _AFTER_A_LONG_SPELL
         time.sleep(1 - uptime() % 1)
 
 

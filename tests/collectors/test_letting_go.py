@@ -6,8 +6,11 @@ from pathlib import Path
 import pynvml
 import pytest
 
+from collectors.gpus.child import SHORTEST_REST_S
 from collectors.gpus.maintenance import Maintenance
+from collectors.gpus.process import Child
 from collectors.signals import GpuState
+from tests.nvml import FakeNvml
 from tests.rigs import eventually
 
 XID = "NVRM: Xid (PCI:0000:38:00): 119, Timeout waiting for RPC from GSP!"
@@ -49,6 +52,22 @@ def test_once_a_gpu_is_free_it_lets_go_and_still_reads_now_and_then(node, server
     eventually(lambda: not nvml.is_open)
     assert server.source("nvml")["state"] == "ok"
     assert set(server.values(free.uuid, "gpu_state")) == {GpuState.ANSWERS}
+
+
+def test_an_idle_gpu_that_is_slow_to_open_is_opened_less_often(tmp_path, monkeypatch):
+    nvml = FakeNvml(tmp_path / "nvml", gpus=1)
+    nvml.gpus[0].set(pid=0, memory_used_mib=0)
+    nvml.gpus[0].hang()
+    for name, value in nvml.env.items():
+        monkeypatch.setenv(name, value)
+    child = Child("nvml", tmp_path / "lock", make_proc(tmp_path / "proc"), tmp_path / "sys")
+    try:
+        eventually(lambda: child.messages(timeout_s=1))
+        nvml.gpus[0].recover()
+        [rest_s] = eventually(lambda: [said["resting_s"] for said in child.messages(1) if "resting_s" in said])
+    finally:
+        child.kill()
+    assert rest_s > SHORTEST_REST_S
 
 
 def test_it_lets_go_of_a_gpu_that_needs_a_reset(server, nvml):
