@@ -42,6 +42,7 @@ def hold_back_groups(expected: QuerySet[NodeState], signs: SignsOfLife, may_repo
         ungrouped = [Quiet(*row) for row in quiet_states.values_list("node", "node__name", "heard_at")]
         alone = []
         for group in SilentGroup.objects.select_related("incident").order_by("since"):
+            _extend(group, ungrouped, now)
             members = _members(group, ungrouped)
             ungrouped = sorted(set(ungrouped) - set(members), key=lambda quiet: quiet.heard_at)
             _update(group, members, may_report, now)
@@ -58,6 +59,16 @@ def hold_back_groups(expected: QuerySet[NodeState], signs: SignsOfLife, may_repo
 
 def _together() -> timedelta:
     return timedelta(seconds=settings.SILENT_AFTER.total_seconds() / 2)
+
+
+def _extend(group: SilentGroup, candidates: Sequence[Quiet], now: datetime) -> None:
+    """Only overdue nodes carry a group on. Nodes that merely report seldom would keep it going for ever."""
+    if group.is_dissolved:
+        return
+    for quiet in candidates:
+        is_overdue = now - quiet.heard_at >= settings.SILENT_AFTER
+        if is_overdue and group.until < quiet.heard_at <= group.until + _together():
+            group.until = quiet.heard_at
 
 
 def _members(group: SilentGroup, candidates: Sequence[Quiet]) -> list[Quiet]:
@@ -119,7 +130,7 @@ def _update(group: SilentGroup, members: Sequence[Quiet], may_report: bool, now:
     has_changed = len(members) != group.still_silent
     if has_changed:
         group.still_silent, group.size = len(members), max(group.size, len(members))
-        group.until, group.changed_at = max(group.until, members[-1].heard_at), now
+        group.changed_at = now
     if _are_left_behind(group):
         # Agents retry after pauses of their own, so the last get time to follow the others.
         group.is_dissolved = now - group.changed_at >= settings.SILENT_AFTER

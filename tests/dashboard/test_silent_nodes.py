@@ -93,6 +93,24 @@ def test_part_of_a_fleet_falls_silent(fleet, wait, found, silent, labels, expect
     assert found() == expected
 
 
+def test_a_dead_node_is_lost_among_senders_that_report_seldom(fleet, wait, found):
+    """Each reports every 100 s, so at any time several look as if they had just fallen silent."""
+    dying, *living = fleet(13)
+    for turn in range(10):
+        wait(20, heard=[dying, *living[turn % 5 :: 5]])
+    for turn in range(25):
+        wait(20, heard=living[turn % 5 :: 5])
+    assert found() == [("host.lost", "open", ["n0"])]
+
+
+def test_nodes_that_fall_silent_one_after_another_stay_one_incident(fleet, wait, found):
+    nodes = fleet(12)
+    for silent in range(1, 12):
+        wait(20, heard=nodes[silent:])
+    wait(200, heard=nodes[-1:])
+    assert found() == [("monitoring.contact", "open", [])]
+
+
 def test_nodes_that_an_admin_took_down_are_planned(fleet, wait, found, call):
     nodes = fleet(4)
     call("scheduler", {"nodes": [{"name": node.name, "state": "down"} for node in nodes[:3]]}, role="scheduler")
