@@ -30,7 +30,7 @@ class GpuCount:
 
     def __init__(self, slots: SlotRecord) -> None:
         self._slots, self._node = slots, slots.node
-        self._expected = max(self._node.gpu_count, len(slots.open_stays))
+        self._held_since = [stay.since for stay in slots.open_stays]
 
     def check(
         self,
@@ -51,13 +51,17 @@ class GpuCount:
                 slots.end(stay, time)
 
         count = len(slots.open_stays)
-        if boot_start and count < self._expected:
-            emptied = [stay for stay in self._emptied()[: self._expected - count] if _predates(stay, boot_start)]
+        if boot_start and (shortfall := self._count_before(boot_start) - count) > 0:
+            emptied = [stay for stay in self._emptied()[:shortfall] if _predates(stay, boot_start)]
             if emptied:
                 self._report(emptied, count, time, received_at)
         if count != node.gpu_count:
             node.gpu_count = count
             node.save(update_fields=["gpu_count"])
+
+    def _count_before(self, boot_start: datetime) -> int:
+        """A GPU that was first seen in this boot may have replaced another, so it does not add to the count."""
+        return max(self._node.gpu_count, sum(since < boot_start for since in self._held_since))
 
     def _is_gone(
         self,

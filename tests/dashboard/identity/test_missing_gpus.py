@@ -3,7 +3,7 @@
 import pytest
 
 from tests.dashboard.batches import SLOTS, xid
-from tests.dashboard.identity.machines import blamed, health_of, init_failed, new_uuid
+from tests.dashboard.identity.machines import blamed, health_of, identity_line, init_failed, new_uuid
 from tests.dashboard.pages.reading import text
 
 MISSING = f"A GPU is missing on node-017 GPU {SLOTS[0]}."
@@ -121,3 +121,16 @@ def test_a_gpu_that_was_moved_is_missing_in_one_node_and_healthy_in_the_other(ma
     other.report()
     assert unresolved(get) == [(MISSING, "drain_node")]
     assert health_of(get("nodes/node-018")) == ["healthy"] * 5
+
+
+@pytest.mark.parametrize("is_logged_first", [True, False])
+def test_a_replacement_in_another_slot_leaves_no_gpu_missing(machine, get, is_logged_first):
+    machine.reboot()
+    new = {"uuid": new_uuid(), "pci": "0000:9a:00.0"}
+    if is_logged_first:
+        machine.log(identity_line(new["uuid"], "0000:9a:00"))
+    for _ in range(2):
+        machine.clock.advance(10)
+        machine.gpus[0] = new
+        machine.deliver(machine.batch(readings=machine.readings()))
+    assert (get("incidents"), health_of(get("nodes/node-017"))) == ([], ["healthy"] * 5)
