@@ -123,7 +123,10 @@ class _Inventory:
         for sighting in self._sightings(slots):
             slots.add(sighting, self._gone_by(sighting))
         is_undecided = self._settle_moves(slots)
-        if self._is_a_full_inventory():
+        is_full_inventory = self._is_a_full_inventory()
+        if is_full_inventory and self._may_list_the_rest_next(slots):
+            is_undecided = True
+        elif is_full_inventory:
             count.check(self._said.batch, self._listed, self._said.lost, self._said.created_at, self._said.received_at)
             node.state.is_inventory_pending = False
         node.state.is_inventory_pending |= is_undecided
@@ -203,6 +206,16 @@ class _Inventory:
                 is_undecided |= settle_moves(stay, held_elsewhere, said.created_at, is_passed_over)
         held = {stay.gpu.uuid for stay in slots.open_stays}
         return is_undecided or (said.is_newest and not self._node.is_scraped and not held.issuperset(said.answering))
+
+    def _may_list_the_rest_next(self, slots: SlotRecord) -> bool:
+        """A sender may give each GPU a batch of its own. It has listed them all once it reads one again in a boot."""
+        said, latest = self._said, self._node.state.latest
+        boot_start = slots.boot_start(said.created_at)
+        if not said.is_newest or boot_start is None:
+            return False
+        if all(stay.gpu.uuid in self._listed for stay in slots.open_stays):
+            return False
+        return not any(latest[uuid].time >= boot_start.timestamp() for uuid in said.answering if uuid in latest)
 
     def _is_a_full_inventory(self) -> bool:
         """Whether the batch is of the running boot, and its agent has looked for every GPU."""

@@ -123,6 +123,25 @@ def test_a_gpu_that_was_moved_is_missing_in_one_node_and_healthy_in_the_other(ma
     assert health_of(get("nodes/node-018")) == ["healthy"] * 5
 
 
+def test_a_sender_with_a_batch_for_each_gpu_misses_none_after_a_reboot(machine, get):
+    def report_each():
+        batch = machine.telemetry()
+        for gpu, reading in zip(batch["gpus"], batch["readings"], strict=True):
+            machine.deliver(machine.batch(gpus=[gpu], readings=[reading]))
+
+    machine.reboot()
+    report_each()
+    report_each()
+    assert (get("incidents"), health_of(get("nodes/node-017"))) == ([], ["healthy"] * 5)
+
+    del machine.gpus[0]
+    machine.fitted[0] = None
+    machine.reboot()
+    report_each()
+    report_each()
+    assert unresolved(get) == [(MISSING, "drain_node")]
+
+
 @pytest.mark.parametrize("is_logged_first", [True, False])
 def test_a_replacement_in_another_slot_leaves_no_gpu_missing(machine, get, is_logged_first):
     machine.reboot()
