@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
@@ -17,7 +15,7 @@ from collectors.gpus import nvml_readings as readings
 from collectors.gpus.device import Device, Report, Signals, Unanswered
 from collectors.signals import GpuState
 
-EVENT_WAIT_MS = 60_000
+XIDS_A_READING = 1000
 NO_DRIVER = (nvml.NVML_ERROR_LIBRARY_NOT_FOUND, nvml.NVML_ERROR_DRIVER_NOT_LOADED)
 ERROR_STATES = {
     nvml.NVML_ERROR_GPU_IS_LOST: GpuState.LOST,
@@ -27,12 +25,14 @@ ERROR_STATES = {
 
 
 class NvidiaGpu(Device):
-    def __init__(self, index: int, watch: Callable[[Any, str | None], None]) -> None:
+    def __init__(self, index: int) -> None:
         super().__init__(index)
-        self._watch = watch
         self._handle: Any = None
+        self._events: Any = None
+        self._events_are_of: str | None = None  # a UUID, since another GPU can take this index
 
     def glance(self) -> tuple[str, Signals]:
+        self._report_xids()
         with _as_a_state():
             self._handle = nvml.nvmlDeviceGetHandleByIndex(self.index)
             uuid = nvml.nvmlDeviceGetUUID(self._handle)
@@ -42,8 +42,23 @@ class NvidiaGpu(Device):
 
     def examine(self) -> Report:
         with _as_a_state():
-            self._watch(handle := self._handle, self.uuid)
-            return {"slow": readings.slow(handle), "about": readings.describe(handle), "pid": readings.user(handle)}
+            handle = self._handle
+            report = {"slow": readings.slow(handle), "about": readings.describe(handle), "pid": readings.user(handle)}
+            if report["pid"] and self._events_are_of != self.uuid:  # an idle GPU is about to be let go
+                self._events, self._events_are_of = readings.ask(nvml.nvmlEventSetCreate), self.uuid
+                if self._events:
+                    readings.ask(nvml.nvmlDeviceRegisterEvents, handle, nvml.nvmlEventTypeXidCriticalError, self._events)
+            return report
+
+    def _report_xids(self) -> None:
+        """Take the events that have come, without waiting: while one thread waits, the driver's library blocks others."""
+        for _ in range(XIDS_A_READING if self._events else 0):
+            try:
+                event = nvml.nvmlEventSetWait_v2(self._events, 0)
+            except nvml.NVMLError:
+                return
+            child.say(xid=event.eventData, uuid=self._events_are_of)
+            self.slow_due = 0
 
 
 @contextmanager
@@ -58,38 +73,12 @@ class Node:
     def __init__(self) -> None:
         nvml.nvmlInit()
         self._devices: list[Device] = []
-        self._events = readings.ask(nvml.nvmlEventSetCreate)
-        self._watched: dict[int | None, str | None] = {}
-        if self._events:
-            threading.Thread(target=self._report_xids, daemon=True).start()
 
     def devices(self) -> list[Device]:
         with _or_give_up():
             count = nvml.nvmlDeviceGetCount()
-        self._devices += [NvidiaGpu(index, self._watch) for index in range(len(self._devices), count)]
+        self._devices += [NvidiaGpu(index) for index in range(len(self._devices), count)]
         return self._devices[:count]
-
-    def _watch(self, handle: Any, uuid: str | None) -> None:
-        if self._events and self._watched.get(_address_of(handle)) != uuid:
-            self._watched[_address_of(handle)] = uuid
-            readings.ask(nvml.nvmlDeviceRegisterEvents, handle, nvml.nvmlEventTypeXidCriticalError, self._events)
-
-    def _report_xids(self) -> NoReturn:
-        while True:
-            try:
-                event = nvml.nvmlEventSetWait_v2(self._events, EVENT_WAIT_MS)
-            except nvml.NVMLError:
-                time.sleep(0.5)  # with a lost GPU the wait can fail at once, again and again
-                continue
-            uuid = self._watched.get(_address_of(event.device))
-            child.say(xid=event.eventData, uuid=uuid)
-            for device in self._devices:
-                if device.uuid == uuid:
-                    device.slow_due = 0
-
-
-def _address_of(handle: Any) -> int | None:
-    return ctypes.cast(handle, ctypes.c_void_p).value
 
 
 @contextmanager

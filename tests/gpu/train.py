@@ -63,6 +63,9 @@ def graphed():
     graph.replay()
 
 
+if style == "pipeline":  # NCCL connects two ranks only when both ask for the same directions
+    neighbours = [peer for peer in (rank - 1, rank + 1) if 0 <= peer < world]
+    exchange(*((call, torch.zeros_like(sent), peer) for peer in neighbours for call in (dist.isend, dist.irecv)))
 if style == "graphed":
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, capture_error_mode="thread_local"):
