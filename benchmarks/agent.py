@@ -42,21 +42,27 @@ def train(nvml, seconds):
 
 
 def cpu_seconds(process):
-    """From the scheduler's nanosecond counts: clock ticks are too coarse for so small a load."""
-    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
+    """With its children's, of which those that have ended are counted in clock ticks.
+
+    The rest comes from the scheduler's nanosecond counts: ticks are too coarse for so small a load.
+    """
+    times = process.cpu_times()
+    own_ns = sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
+    return own_ns / 1e9 + times.children_user + times.children_system
 
 
 def measure(agent, nvml, seconds):
     train(nvml, WARM_UP_S)
-    (child,) = agent.children()
-    processes = {"agent": agent, "NVML child": child}
-    before, started = {name: cpu_seconds(one) for name, one in processes.items()}, time.monotonic()
+    groups = {"agent": [agent], "NVML children": agent.children(recursive=True)}
+    before, started = {name: sum(map(cpu_seconds, group)) for name, group in groups.items()}, time.monotonic()
     train(nvml, seconds)
     elapsed = time.monotonic() - started
     rows = {}
-    for name, process in processes.items():
-        memory = process.memory_full_info()
-        rows[name] = (100 * (cpu_seconds(process) - before[name]) / elapsed, memory.pss / 1e6, memory.rss / 1e6)
+    for name, group in groups.items():
+        group = [process for process in group if process.is_running()]
+        memory = [process.memory_full_info() for process in group]
+        cpu_pct = 100 * (sum(map(cpu_seconds, group)) - before[name]) / elapsed
+        rows[name] = (cpu_pct, sum(used.pss for used in memory) / 1e6, sum(used.rss for used in memory) / 1e6)
     return rows | {"together": tuple(map(sum, zip(*rows.values(), strict=True)))}
 
 
@@ -92,9 +98,9 @@ def main():
     print(f"{readings:,} readings delivered")
     print(f"largest batch of telemetry: {max(batch['bytes'] for batch in server.batches if batch['series']):,} bytes")
     print(f"kernel log: {server.source('kernel')['detail']}")
-    print(f"{'':12}{'% of a core':>12}{'PSS, MB':>10}{'RSS, MB':>10}")
+    print(f"{'':14}{'% of a core':>12}{'PSS, MB':>10}{'RSS, MB':>10}")
     for name, (cpu, pss, rss) in (rows | {"budget": (BUDGET_CPU_PCT, BUDGET_MB, BUDGET_MB)}).items():
-        print(f"{name:12}{cpu:12.2f}{pss:10.1f}{rss:10.1f}")
+        print(f"{name:14}{cpu:12.2f}{pss:10.1f}{rss:10.1f}")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@ import contextlib
 import os
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
@@ -47,10 +48,15 @@ def test_an_idle_gpu_is_not_held_open(agent):
 
 def test_an_application_s_xid_is_the_job_s_fault_and_not_the_gpu_s(server, agent, gpu_uuids):
     """A kernel writes out of bounds. That ends only its own process, but leaves an Xid in the kernel log."""
-    before = {incident["id"] for incident in server.get("incidents")}
+    began = datetime.now(UTC)
     env = os.environ | {"CUDA_VISIBLE_DEVICES": gpu_uuids[0]}
     subprocess.run([sys.executable, Path(__file__).with_name("out_of_bounds.py")], env=env, check=True, timeout=60)
-    [incident] = eventually(lambda: [found for found in server.get("incidents") if found["id"] not in before])
+
+    def new_incidents():
+        incidents = server.get("incidents")
+        return [found for found in incidents if datetime.fromisoformat(found["last_evidence_at"]) >= began]
+
+    [incident] = eventually(new_incidents, timeout=20)
     assert (incident["cause"], incident["action"]) == ("software.cuda", "fix_job")
     assert server.get("events", kind="xid")[0]["gpu"] == gpu_uuids[0]
     assert server.get(f"nodes/{NODE}")["health"] == "healthy"

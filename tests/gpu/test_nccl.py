@@ -18,9 +18,16 @@ pytestmark = pytest.mark.gpu
 HERE = Path(__file__).parent
 
 
+class GpuJob(Job):
+    @property
+    def incidents(self):
+        """The machine's kernel log may hold others."""
+        return [incident for incident in self.server.get("incidents") if self.id in incident["jobs"]]
+
+
 @pytest.fixture
 def start(server, agent, torch_python, tmp_path):
-    with Job(server, tmp_path, f"job-{secrets.token_hex(2)}") as job:
+    with GpuJob(server, tmp_path, f"job-{secrets.token_hex(2)}") as job:
 
         def start(script, *arguments, world=4, **variables):
             usual = {"WORLD_SIZE": world, "LOCAL_WORLD_SIZE": world, "MASTER_ADDR": "127.0.0.1"}
