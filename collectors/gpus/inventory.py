@@ -16,9 +16,10 @@ _GPU_CLASSES = ("0x03", "0x12")  # PCI's display controllers and processing acce
 
 
 class Inventory:
-    def __init__(self, path: Path, pci_devices: Path) -> None:
+    def __init__(self, path: Path, pci_devices: Path, vendor_id: str) -> None:
         self._path = path
         self._pci_devices = pci_devices
+        self._vendor_id = vendor_id
         self._answering: set[str] = set()
         self._counted: set[str] = set()  # the vendor's library has a device at their index, which will not say its UUID
         self._gpus: dict[str, Gpu] = {}
@@ -73,6 +74,17 @@ class Inventory:
     def _with_presence(self, gpu: Gpu) -> Gpu:
         if "pci" in gpu and sysfs.text(self._pci_devices / gpu["pci"] / "class").startswith(_GPU_CLASSES):
             return gpu | {"on_bus": True}
-        if "pci" in gpu and any(self._pci_devices.glob("*")):
+        if "pci" in gpu and any(self._pci_devices.glob("*")) and not self._may_have_new_addresses():
             return gpu | {"on_bus": False}
         return gpu | {"on_bus": True} if gpu["uuid"] in self._counted else gpu
+
+    def _may_have_new_addresses(self) -> bool:
+        """Until the driver answers, a GPU at an unknown address may be any of ours, as after a firmware update."""
+        if self._answering:
+            return False
+        known = {gpu.get("pci") for gpu in self._gpus.values()}
+        return any(
+            sysfs.text(device / "vendor") == self._vendor_id and sysfs.text(device / "class").startswith(_GPU_CLASSES)
+            for device in self._pci_devices.glob("*")
+            if device.name not in known
+        )

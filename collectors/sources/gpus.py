@@ -44,7 +44,7 @@ class Gpus(Source):
         vendor = AMD if self._has_a_gpu_of(AMD) and not self._has_a_gpu_of(NVIDIA) else NVIDIA
         self.name, self._library = vendor.module, vendor.library
         self._lock_file = state_dir / f"{self.name}.lock"
-        self._inventory = Inventory(state_dir / "gpus.json", self._pci_devices)
+        self._inventory = Inventory(state_dir / "gpus.json", self._pci_devices, vendor.pci_id)
         self._xids = Folder()
         self._child: Child | None = None
         self._deadline = self._retry_at = 0.0

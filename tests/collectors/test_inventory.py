@@ -1,11 +1,14 @@
 """The agent tells a dead GPU from an empty slot."""
 
 import pytest
+from pynvml import NVML_ERROR_DRIVER_NOT_LOADED
 
 from collectors.signals import GpuState
+from collectors.sources.gpus import NVIDIA
 from tests.rigs import eventually
 
 GPU_CLASS, NETWORK_CLASS = "0x030200", "0x020700"
+CONSOLE_VENDOR = "0x1a03"  # of the display controller in a BMC
 
 
 @pytest.mark.parametrize(
@@ -36,3 +39,20 @@ def test_a_gpu_that_does_not_answer_is_looked_for_on_the_bus(node, server, nvml_
         sound.uuid: None,
     }
     assert "on_bus" not in (node.state / "gpus.json").read_text()
+
+
+@pytest.mark.parametrize(("vendor", "on_bus"), [(NVIDIA.pci_id, None), (CONSOLE_VENDOR, False)])
+def test_gpus_that_may_have_new_addresses_are_not_off_the_bus_before_the_driver_loads(node, server, vendor, on_bus):
+    nvml = node.with_gpus(2)
+    node.start()
+    eventually(lambda: server.latest(nvml.gpus[0].uuid, "gpu_state") == GpuState.ANSWERS)
+    node.stop()
+    for address in ("0001:00:00.0", "0002:00:00.0"):
+        (device := node.folder / "sys/bus/pci/devices" / address).mkdir(parents=True)
+        (device / "class").write_text(f"{GPU_CLASS}\n")
+        (device / "vendor").write_text(f"{vendor}\n")
+    nvml.fail(NVML_ERROR_DRIVER_NOT_LOADED)
+
+    node.start()
+    eventually(lambda: server.batches[-1]["sources"].get("nvml", {}).get("state") == "blind")
+    assert [gpu.get("on_bus") for gpu in server.batches[-1]["gpus"]] == [on_bus, on_bus]
