@@ -13,10 +13,15 @@ dist.all_reduce(values)
 recorders = __import__("rankwatch_probe").Recorders()
 recorders.counters()
 
+graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+values.add_(1)  # loading a kernel waits for the GPU, so load each beforehand
+torch.cuda._sleep(1)
+with torch.cuda.graph(torch.cuda.CUDAGraph()):
+    values.add_(1)
+
 torch.cuda._sleep(5 * 10**9)
 dist.all_reduce(values, async_op=True)
-graph = torch.cuda.CUDAGraph()
-with torch.cuda.stream(torch.cuda.Stream()):
+with torch.cuda.stream(stream):
     graph.capture_begin()
     values.add_(1)
     dumper = threading.Thread(target=lambda: dumps.append(recorders.dump()))

@@ -3,6 +3,7 @@
 import os
 import secrets
 import subprocess
+import time
 from pathlib import Path
 
 import psutil
@@ -19,6 +20,11 @@ HERE = Path(__file__).parent
 
 
 class GpuJob(Job):
+    def wait_until_steady(self):
+        """On NCCL the probe looks once a second, and must see the job move ten times."""
+        eventually(lambda: self.log.exists() and "step 1 " in self.log.read_text(), 180)
+        time.sleep(16)
+
     @property
     def incidents(self):
         """The machine's kernel log may hold others."""
@@ -47,7 +53,6 @@ def start(server, agent, torch_python, tmp_path):
 
 def test_a_healthy_job_is_found_on_its_gpu_and_opens_no_incident(start, gpu_uuids):
     job = start("train.py", "data_parallel", -1, world=1)
-    job.wait_until_steady()
     eventually(lambda: job.record and job.record["attempts"][0]["gpu_count"] == 1)
     eventually(lambda: job.server.get("events", job=job.id, kind="progress"))
     assert (job.record["state"], job.incidents) == ("running", [])
@@ -77,7 +82,6 @@ def test_waiting_ranks_that_hold_the_interpreter_lock_are_not_blamed(start):
 @pytest.mark.parametrize(("style", "variables"), [("data_parallel", {"TORCH_NCCL_BLOCKING_WAIT": 1}), ("graphed", {})])
 def test_a_probe_that_cannot_see_says_so_and_leaves_the_hang_to_the_step_lines(start, style, variables):
     job = start("train.py", style, 2, **variables)
-    eventually(lambda: job.log.exists() and "step 300 " in job.log.read_text(), timeout=180)
     job.go_wrong()
     incident = job.verdict(lambda incident: "The stack of" in cited(incident, "consequence"), timeout=120)
     assert "The probe cannot see" in " ".join(line["text"] for line in incident["evidence"])
