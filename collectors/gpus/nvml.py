@@ -45,13 +45,16 @@ class NvidiaGpu(Device):
             handle = self._handle
             report = {"slow": readings.slow(handle), "about": readings.describe(handle), "pid": readings.user(handle)}
             if report["pid"] and self._events_are_of != self.uuid:  # an idle GPU is about to be let go
-                self._events, self._events_are_of = readings.ask(nvml.nvmlEventSetCreate), self.uuid
-                if self._events:
-                    readings.ask(nvml.nvmlDeviceRegisterEvents, handle, nvml.nvmlEventTypeXidCriticalError, self._events)
+                self._register_for_xids()
             return report
 
+    def _register_for_xids(self) -> None:
+        self._events, self._events_are_of = readings.ask(nvml.nvmlEventSetCreate), self.uuid
+        if self._events:
+            readings.ask(nvml.nvmlDeviceRegisterEvents, self._handle, nvml.nvmlEventTypeXidCriticalError, self._events)
+
     def _report_xids(self) -> None:
-        """Take the events that have come, without waiting: while one thread waits, the driver's library blocks others."""
+        """Take the events that have come, without waiting: registering for events blocks while any thread waits."""
         for _ in range(XIDS_A_READING if self._events else 0):
             try:
                 event = nvml.nvmlEventSetWait_v2(self._events, 0)

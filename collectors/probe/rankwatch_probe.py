@@ -37,6 +37,7 @@ _FIELDS = (
     "process_group", "pg_id", "collective_seq_id", "seq_id", "p2p_seq_id", "is_p2p", "profiling_name",
     "time_created_ns", "state", "retired", "input_sizes", "input_dtypes",
 )  # fmt: skip
+_BLOCKING_WAIT = ("TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT")
 _RELAXED_CAPTURE_MODE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 _BLOCKING_CALL = re.compile(r"_?(?:send|recv|(?:monitored_)?barrier|broadcast|all_|reduce|gather|scatter)")
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
@@ -71,7 +72,7 @@ class Recorders:
         self.uses_nccl = bool(enqueued_on_nccl)
         if not statuses or None in statuses.values():
             self.blind = "old_pytorch"
-        elif self.uses_nccl and max(enqueued_on_nccl) < 0:
+        elif self.uses_nccl and max(enqueued_on_nccl) < 0 and _asks_for_blocking_wait():
             self.blind = "blocking_wait"
         else:
             self.blind = None
@@ -122,6 +123,11 @@ class Recorders:
                 for group, ranks in list(world.pg_group_ranks.items())
             }
         return {}
+
+
+def _asks_for_blocking_wait() -> bool:
+    """The counters also stay at -1 for as long as the first collective takes to connect."""
+    return any(os.environ.get(name, "").lower() in ("1", "y", "yes", "t", "true") for name in _BLOCKING_WAIT)
 
 
 def _spare_graph_captures() -> None:

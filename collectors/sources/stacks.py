@@ -67,7 +67,8 @@ def stacks_in(threads: list[dict[str, Any]], pid: int) -> dict[str, Any]:
 
 
 def _frames(thread: dict[str, Any]) -> list[str]:
-    return [f"{frame['filename']}:{frame['line']} in {frame['name']}" for frame in thread["frames"]]
+    """Drop the class that py-spy puts before a method's name, so that these compare with the probe's frames."""
+    return [f"{frame['filename']}:{frame['line']} in {frame['name'].rpartition('.')[2]}" for frame in thread["frames"]]
 
 
 def _unable_to_answer(run: Run) -> dict[int, float]:

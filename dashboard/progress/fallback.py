@@ -58,6 +58,14 @@ def infer_stall(watch: Watch, seats: list[Seat], gpus: list[GpuNow], steps: list
     return Stall(since, until, why, is_inferred=True)
 
 
+def may_be_saving(watch: Watch, stall: Stall) -> bool:
+    """Whether the job last spoke of a checkpoint, and has not yet stood still for longer than one may take."""
+    if stall.until - stall.since > stalls.KNOWN_PAUSE_S:
+        return False
+    lines = watch.attempt.job.events.filter(kind="progress", time__gte=watch.attempt.started_at)
+    return lines.values_list("code", flat=True).first() == "checkpoint"
+
+
 def _have_probes_seen_progress(watch: Watch) -> bool:
     ranks = watch.memory.ranks.values()
     return max(rank.heard_at for rank in ranks) - max(rank.moved_at for rank in ranks) < _OUTPUT_LAGS_S

@@ -66,6 +66,8 @@ def _find_stall(watch: Watch, seats: list[Seat], gpus: list[GpuNow]) -> Stall | 
     if watch.attempt.ended_at:
         return was
     inferred = fallback.infer_stall(watch, seats, gpus, steps)
+    if inferred and not was and fallback.may_be_saving(watch, inferred):
+        return None
     # The lines may be an evaluation's, with the others waiting where the probes see it. Their patience then holds.
     if inferred and memory.blindness == "unrecorded" and stalls.standstill(memory.ranks):
         inferred = inferred if was or _stall_by_probes(watch) else None

@@ -20,8 +20,6 @@ typedef struct { int64_t gpu, xid; } Event;
 typedef struct { int64_t error, hangs, raised; Event events[EVENTS]; Gpu gpus[GPUS]; } Node;
 
 static Node *node;
-static int64_t delivered;
-static int registered[GPUS];
 
 static int answer(volatile int64_t *hangs, volatile int64_t *error) {
     while (*hangs) usleep(TICK_MS * 1000);
@@ -40,7 +38,6 @@ int nvmlInitWithFlags(unsigned flags) {
     if (file < 0) return DRIVER_NOT_LOADED;
     node = mmap(NULL, sizeof *node, PROT_READ, MAP_SHARED, file, 0);
     flock(file, LOCK_SH); /* held until the process exits, as the driver's device files are */
-    delivered = node->raised;
     REACH(node);
     return OK;
 }
@@ -167,22 +164,30 @@ int nvmlDeviceGetFieldValues(Gpu *gpu, int count, Field *fields) {
     return OK;
 }
 
-int nvmlEventSetCreate(void **set) { *set = &delivered; return OK; }
+typedef struct { Gpu *gpu; int64_t delivered; } EventSet;
+static volatile int64_t waiters, no_error;
 
-int nvmlDeviceRegisterEvents(Gpu *gpu, uint64_t types, void *set) {
+int nvmlEventSetCreate(EventSet **set) { *set = calloc(1, sizeof **set); return OK; }
+
+/* As on a real H100, this blocks while another thread waits for an event. */
+int nvmlDeviceRegisterEvents(Gpu *gpu, uint64_t types, EventSet *set) {
     REACH(gpu);
+    answer(&waiters, &no_error);
     TRY(types == XID_EVENT ? gpu->cells[XID_EVENTS].error : NOT_SUPPORTED);
-    registered[gpu - node->gpus] = 1;
+    *set = (EventSet){gpu, node->raised};
     return OK;
 }
 
-int nvmlEventSetWait_v2(void *set, struct { Gpu *gpu; uint64_t type, data; unsigned instances[2]; } *out, int ms) {
-    for (; ms > 0; ms -= TICK_MS, usleep(TICK_MS * 1000))
-        while (delivered < *(volatile int64_t *)&node->raised) {
-            Event event = node->events[delivered++ % EVENTS];
-            if (!registered[event.gpu]) continue;
-            *out = (__typeof__(*out)){&node->gpus[event.gpu], XID_EVENT, event.xid, {~0u, ~0u}};
+int nvmlEventSetWait_v2(EventSet *set, struct { Gpu *gpu; uint64_t type, data; unsigned instances[2]; } *out, int ms) {
+    for (;; ms -= TICK_MS) {
+        while (set->delivered < *(volatile int64_t *)&node->raised) {
+            Event event = node->events[set->delivered++ % EVENTS];
+            if (&node->gpus[event.gpu] != set->gpu) continue;
+            waiters = 0;
+            *out = (__typeof__(*out)){set->gpu, XID_EVENT, event.xid, {~0u, ~0u}};
             return OK;
         }
-    return TIMEOUT;
+        if (!(waiters = ms > 0)) return TIMEOUT;
+        usleep(TICK_MS * 1000);
+    }
 }

@@ -153,3 +153,17 @@ def test_a_damaged_line_is_read_or_passed_over(example, cut, junk):
     for source in ("kernel", "job"):
         seen = recognise(damaged, source)
         assert seen is None or seen.text == damaged
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "nvidia: loading out-of-tree module taints kernel.",
+        "nvidia-nvlink: Nvlink Core is being initialized, major device number 241",
+        "NVRM: gpuClearFbhubPoisonIntrForBug2924523_GA100: FBHUB Interrupt detected. Clearing it.",
+        "NVRM: Persistence mode is deprecated and will be removed in a future release. Please use nvidia-persistenced instead.",
+    ],
+)
+def test_what_a_healthy_h100_logs_as_it_boots_is_no_fault(text):
+    seen = recognise(text, "kernel")
+    assert seen is None or seen.meaning.role == "noise"

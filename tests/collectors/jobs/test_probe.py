@@ -149,7 +149,8 @@ class TestReports:
     @pytest.mark.parametrize(
         ("setup", "reason"),
         [
-            ("c10d.nccl.record('all_reduce')", "blocking_wait"),
+            ("os.environ['TORCH_NCCL_BLOCKING_WAIT'] = '1'; c10d.nccl.record('all_reduce')", "blocking_wait"),
+            ("c10d.nccl.record('all_reduce')", None),
             ("c10d.native._dump_nccl_trace = lambda: b''", "old_pytorch"),
             ("import pickle; c10d.native._dump_nccl_trace = lambda *_: pickle.dumps({'entries': []})", "old_pytorch"),
             ("c10d.native.__dict__.clear()", "old_pytorch"),
@@ -162,7 +163,7 @@ class TestReports:
 
     def test_entries_that_never_retire_are_left_alone(self, job, agent):
         """Under blocking wait, they still point to the CUDA events of work that is long gone."""
-        rank = job("c10d.nccl.record('all_reduce'); probe.STALL_S = 0.05")
+        rank = job("c10d.nccl.record('all_reduce'); probe.STALL_S = 0.05", NCCL_BLOCKING_WAIT=1)
         agent.hear(lambda message: "stack" in message)
         rank.begin("1 / 0")
         assert "dump" not in agent.last_words()

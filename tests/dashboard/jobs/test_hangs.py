@@ -95,6 +95,15 @@ def test_spinning_is_not_taken_for_the_work_of_a_job_that_never_filled_its_gpus(
     assert list(map(blamed, get("incidents"))) == [("interruption", "unknown.hang", [], [])]
 
 
+def test_without_a_probe_a_checkpoint_that_the_job_announces_gets_five_minutes(job, get):
+    job.run(60, probed=False, prints=True)
+    job.run(10, probed=False, prints=lambda: ["saving checkpoint at iteration 2000 to /scratch/ckpt"])
+    job.run(280, probed=False, gpus=everywhere(job, SPINNING) | {0: IDLE})
+    assert get("incidents") == []
+    job.run(40, probed=False, gpus=everywhere(job, SPINNING) | {0: IDLE})
+    assert len(get("incidents")) == 1
+
+
 def test_a_job_that_computes_is_no_hang_whatever_it_prints(job, get):
     job.run(60, probed=False, prints=True)
     job.run(200, probed=False)

@@ -4,7 +4,8 @@ import signal
 
 import pytest
 
-from tests.rigs import eventually
+from tests.e2e.jobs.cluster import WITH_PY_SPY
+from tests.rigs import eventually, program
 
 pytestmark = [pytest.mark.rig, pytest.mark.embedded]
 
@@ -63,6 +64,7 @@ def test_a_hang_that_spreads_along_a_pipeline(job):
 
 
 def test_a_rank_that_holds_the_interpreter_lock_is_named_by_its_stack_from_outside(job):
+    program("py-spy", "py-spy", WITH_PY_SPY["PATH"])
     job.start("--fault=lock", "--rank=2").go_wrong()
     incident = job.verdict()
     assert blamed(incident) == ("unknown.hang", [2], ["n2"])
