@@ -1,5 +1,6 @@
 """Records what a node says about itself and its GPUs."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime, timedelta
@@ -18,6 +19,7 @@ from dashboard.ingest.missing import GpuCount
 from triage.lines import recognise
 
 _IDENTITY_WORDS = "GPU at PCI:"  # the driver prints a GPU's UUID before its first Xid
+_DRIVERS_UUID = re.compile(r"GPU-[0-9a-f-]{36}")
 _AN_INSTANT = timedelta(milliseconds=1)  # a boot ends the faults before it, so its own evidence must come after it
 
 
@@ -101,6 +103,8 @@ class _Inventory:
         mentioned = (uuid for uuid in sorted(said.mentioned) if is_a_gpu(uuid))
         self._listed = {uuid: schema.Gpu(uuid) for uuid in mentioned} | {gpu.uuid: gpu for gpu in said.batch.gpus}
         self._logged = list(self._identity_lines())
+        if self._logged and not self._sender_uses_the_drivers_uuids():
+            self._logged = []
         self._gpus: dict[str, Gpu] = {}
         self._elsewhere: dict[int, list[Placement]] = defaultdict(list)  # each GPU's stays in other nodes
 
@@ -144,6 +148,13 @@ class _Inventory:
             is_misdated = is_of_another_boot and self._boot_start is not None and time >= self._boot_start
             if seen and seen.name == "gpu.identity" and not is_misdated:
                 yield seen.gpu, seen.pci, time
+
+    def _sender_uses_the_drivers_uuids(self) -> bool:
+        """A sender may have its own names for GPUs. The driver's name for one of them would then look like a swap."""
+        names = [*self._listed, *self._node.placements.values_list("gpu__uuid", flat=True)]
+        if not names:
+            return bool(self._said.batch.agent)
+        return any(_DRIVERS_UUID.fullmatch(name) for name in names)
 
     def _install(self) -> bool:
         """A new node with new GPUs, as a whole fleet is on its first day, takes three statements."""

@@ -3,6 +3,7 @@
 import pytest
 
 from dashboard.alerts.models import Delivery
+from dashboard.fleet.models import Gpu
 from tests.dashboard.batches import SLOTS, ago, xid
 from tests.dashboard.identity.machines import blamed, health_of, identity_line, init_failed, new_uuid
 from tests.dashboard.pages.reading import text
@@ -248,3 +249,15 @@ def test_whoever_was_told_of_the_wrong_gpu_is_told_of_the_right_one(machine, cli
     machine.report()
     last = Delivery.objects.latest("pk")
     assert last.data["culprit"]["gpus"][0]["uuid"] == new != old
+
+
+@pytest.mark.parametrize("is_line_first", [True, False])
+def test_the_drivers_uuid_is_no_swap_where_a_sender_has_its_own_names_for_gpus(node, get, clock, is_line_first):
+    inventory = {"readings": node.readings()}
+    lines = {"gpus": [], "logs": [identity_line(new_uuid()), xid(48)]}
+    for batch in (lines, inventory) if is_line_first else (inventory, lines):
+        node.send(**batch)
+    clock.advance(10)
+    node.send(readings=node.readings(), logs=[xid(48)])
+    assert blamed(get("incidents")) == [("open", node.uuid())]
+    assert Gpu.objects.count() == len(SLOTS)
