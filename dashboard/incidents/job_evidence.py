@@ -2,7 +2,7 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import groupby
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from dashboard.jobs.models import Attempt, Job
 from dashboard.progress.models import Watch
 from triage.catalogue import meanings
 from triage.judge.hosts import short
+from triage.judge.timeline import AttemptTimes
 from triage.lifecycle import JOB_NOTICES_S
 from triage.observation import Observation
 from triage.past.sacct import ENDINGS
@@ -61,7 +62,7 @@ def observe_job(job: Job, episode: Episode, site: SiteRules) -> list[Observation
     newest = lines_of(job, episode).values_list("shared", "node__name", "time", "id", "count", "text")[:MOST_LINES]
     rows = sorted(("" if shared else node, time, pk, count, text) for shared, node, time, pk, count, text in newest)
     by_node = {node: list(lines) for node, lines in groupby(rows, lambda line: line[0])}
-    attempt = job.attempts.filter(Q(started_at__lt=episode.until) if episode.until else Q()).last()
+    attempt = _attempt_in(job, episode)
     held = _held(attempt, lines_of(job, episode)) if attempt else []
     found = [_identity(node, "scheduler", rank, pci) for node, rank, pci, _ in held]
     # Our agents say which files are shared. Another sender may be the only one, with a file that all nodes write to.
@@ -75,6 +76,28 @@ def observe_job(job: Job, episode: Episode, site: SiteRules) -> list[Observation
         found += _watched(attempt, episode)
         found += _ending(attempt, found)
     return found
+
+
+def attempt_times(job: Job, episode: Episode, observations: Sequence[Observation]) -> AttemptTimes:
+    """When the episode's attempt started, and until when all its ranks are known to have moved."""
+    if not (attempt := _attempt_in(job, episode)):
+        return AttemptTimes()
+    started_at = attempt.started_at.timestamp()
+    # An attempt whose sender gave no start is dated by its first mention, which may be later than its own lines.
+    is_from_an_agent = attempt.allocations.exclude(run="").exists()
+    is_start_known = is_from_an_agent or all(seen.time > started_at for seen in observations if seen.time)
+    return AttemptTimes(started_at if is_start_known else None, _all_ranks_moved_at(attempt))
+
+
+def _attempt_in(job: Job, episode: Episode) -> Attempt | None:
+    return job.attempts.filter(Q(started_at__lt=episode.until) if episode.until else Q()).last()
+
+
+def _all_ranks_moved_at(attempt: Attempt) -> float | None:
+    watch = Watch.objects.filter(attempt=attempt).only("memory_data").first()
+    if not watch or len(watch.memory.ranks) < watch.memory.world:
+        return None
+    return min((rank.moved_at for rank in watch.memory.ranks.values()), default=None)
 
 
 def _held(attempt: Attempt, lines: QuerySet[Event]) -> list[tuple[str, int | None, str | None, str]]:

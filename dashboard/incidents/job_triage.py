@@ -10,7 +10,7 @@ from django.db.models import Min, Q
 
 from dashboard.clock import moment, seconds
 from dashboard.fleet.models import Node
-from dashboard.incidents.job_evidence import Episode, episode_at, lines_of, observe_job
+from dashboard.incidents.job_evidence import Episode, attempt_times, episode_at, lines_of, observe_job
 from dashboard.incidents.models import RECHECK, Incident, JobFailure, JobTriageRequest, NodeFault
 from dashboard.incidents.revise import merge, new_incident, revise
 from dashboard.incidents.turn import take_turn
@@ -67,7 +67,7 @@ def _judge(job: Job, episode: Episode) -> _Finding | None:
     reach = timedelta(seconds=4 * JOB_NOTICES_S)
     rows = NodeFault.objects.filter(node__in=nodes, started_at__lte=moment(max(times)) + reach)
     faults = {row.fault: row.pk for row in rows.exclude(ended_at__lt=moment(min(times)) - reach)}
-    judgement = weigh(observations, list(faults))
+    judgement = weigh(observations, list(faults), attempt_times(job, episode, observations))
     if not judgement.is_a_stop:
         return None
     enrolled_at = nodes.aggregate(first=Min("enrolled_at"))["first"] or job.first_seen_at

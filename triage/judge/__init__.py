@@ -10,6 +10,7 @@ from triage.fault import Fault
 from triage.judge import deaths, endings, hangs, node_faults, own_errors, slowness, transport
 from triage.judge.case import Case, Judgement
 from triage.judge.report import ruled_out
+from triage.judge.timeline import AttemptTimes
 from triage.observation import Observation
 from triage.verdict import Verdict
 from triage.vocabulary import Role
@@ -51,8 +52,10 @@ def judge(observations: Sequence[Observation]) -> Verdict:
     return weigh(observations).verdict
 
 
-def weigh(observations: Sequence[Observation], faults: Sequence[Fault] = ()) -> Judgement:
-    case = Case(observations, faults)
+def weigh(
+    observations: Sequence[Observation], faults: Sequence[Fault] = (), attempt: AttemptTimes | None = None
+) -> Judgement:
+    case = Case(observations, faults, attempt)
     stop = _first_answer(WHY_IT_STOPPED, case)
     found = stop or _first_answer(WHAT_ELSE_IS_WRONG, case) or _nothing_wrong(case)
     verdict = structs.replace(found.verdict, ruled_out=ruled_out(case, found))

@@ -9,16 +9,18 @@ from triage.fault import Fault
 from triage.judge.clocks import align, is_dated
 from triage.judge.places import Places
 from triage.judge.recurrence import blame_recurring
-from triage.judge.timeline import Timeline
+from triage.judge.timeline import AttemptTimes, Timeline
 from triage.observation import Observation
 from triage.verdict import Verdict
 
 
 class Case:
-    def __init__(self, observations: Sequence[Observation], faults: Sequence[Fault] = ()) -> None:
+    def __init__(
+        self, observations: Sequence[Observation], faults: Sequence[Fault] = (), attempt: AttemptTimes | None = None
+    ) -> None:
         """`faults` are those that live triage has already put together."""
         self.places = Places(align(observations))
-        self.job = Timeline(self.places.observations)
+        self.job = Timeline(self.places.observations, attempt)
         self.dumps = [seen for seen in self.places.observations if seen.source == "dump"]
         self.of_nodes = blame_recurring(
             [seen for seen in self.places.observations if seen.source not in ("job", "dump")]

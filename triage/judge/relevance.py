@@ -16,6 +16,8 @@ from triage.observation import Observation
 from triage.vocabulary import Cause
 
 _SLACK_S = 60
+_WELL_AFTER_S = 15
+_START_ERROR_S = 2  # a process's start is worked out from a boot time in whole seconds
 _STALE_S = 6 * HOUR_S
 
 
@@ -48,9 +50,8 @@ def fit(fault: Fault, case: Case) -> Fit:
         and not case.job.steps
         and is_echoed(fault, case)
     )
-    if fault.start <= failed_at + _SLACK_S and (
-        stands or fault.last >= worked_at - _SLACK_S or _is_standing(fault, case)
-    ):
+    is_recent = fault.last >= worked_at - _SLACK_S and not _ended_another_process(fault, case, failed_at)
+    if fault.start <= failed_at + _SLACK_S and (stands or is_recent or _is_standing(fault, case)):
         return Fit.IN_TIME
     if may_differ_in_zone(lead, *case.job.steps[-1:], *case.job.troubles[:1]):
         # Any old fault lies near some whole number of hours, so the match has to be close.
@@ -100,6 +101,22 @@ def is_stale(fault: Fault, case: Case) -> bool:
         return end.time - rebooted_at(lead) > _STALE_S
     # A GPU that fell off the bus is still off it.
     return end.time - fault.last > _STALE_S and (bool(case.job.steps) or not lead.meaning.action.touches_hardware)
+
+
+def _ended_another_process(fault: Fault, case: Case, failed_at: float) -> bool:
+    """Whether the fault only ends a process, as an application's Xid does, and the job began or went on after it."""
+    if not fault.lead.meaning.cause.is_the_jobs_own:
+        return False
+    job = case.job
+    if job.attempt.started_at is not None and job.attempt.started_at > fault.last + _START_ERROR_S:
+        return True
+    # Where something else ties the fault to the job, a small gap is more likely two clocks that differ.
+    is_tied_to_the_job = hit_the_job(fault, case) or is_echoed(fault, case)
+    well_after = fault.last + (_SLACK_S if is_tied_to_the_job else _WELL_AFTER_S)
+    printed_start_at = job.printed_start_at
+    if printed_start_at is not None and printed_start_at > well_after:
+        return True
+    return job.made_progress_between(well_after, failed_at)
 
 
 def _is_standing(fault: Fault, case: Case) -> bool:

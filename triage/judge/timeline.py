@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median
+from typing import NamedTuple
 
 from triage.judge.clocks import is_dated, is_exact
 from triage.observation import Observation
@@ -15,10 +16,26 @@ _CLOCKS_DISAGREE_S = 60
 _SHORTEST_HANG_S = 600
 _WARNING = re.compile(r"\bWARNING\b|Warning: |[Rr]etrying")
 _OWN_ID = re.compile(r"\*\*\* (?:JOB|STEP) (\d{1,12})")
+_START_UP_LINES = (
+    "identity.address",
+    "identity.announced",
+    "identity.communicator",
+    "identity.deepspeed",
+    "identity.process",
+    "identity.world",
+)
+
+
+class AttemptTimes(NamedTuple):
+    """What the server knows of an attempt apart from its output."""
+
+    started_at: float | None = None
+    all_ranks_moved_at: float | None = None  # every rank's probe saw progress at this time or later
 
 
 class Timeline:
-    def __init__(self, observations: Sequence[Observation]) -> None:
+    def __init__(self, observations: Sequence[Observation], attempt: AttemptTimes | None = None) -> None:
+        self.attempt = attempt or AttemptTimes()
         self.of_job = _without_other_jobs([seen for seen in observations if seen.source == "job"])
         self.steps = [seen for seen in self.of_job if seen.name in ("progress.step", "progress.timed_step")]
         self._step_times = sorted({seen.time for seen in self.steps if is_exact(seen)})
@@ -57,6 +74,19 @@ class Timeline:
     @property
     def began_at(self) -> float | None:
         return min((seen.time for seen in self.of_job if is_exact(seen)), default=None)
+
+    @property
+    def printed_start_at(self) -> float | None:
+        """When it started, if its first dated line is one of start-up. A log's tail does not tell."""
+        first = min(filter(is_exact, self.of_job), key=lambda seen: seen.time, default=None)
+        return first.time if first and first.name in _START_UP_LINES else None
+
+    def made_progress_between(self, after: float, until: float) -> bool:
+        """Whether it made several steps in that time, or every rank was seen to move."""
+        if sum(after < time <= until for time in self._step_times) >= _STEPS_TO_SURVIVE:
+            return True
+        moved_at = self.attempt.all_ranks_moved_at
+        return moved_at is not None and after < min(moved_at, until)
 
     @property
     def failed_between(self) -> tuple[float, float] | None:
