@@ -172,8 +172,8 @@ int nvmlEventSetCreate(EventSet **set) { *set = calloc(1, sizeof **set); return 
 /* As on a real H100, this blocks while another thread waits for an event. */
 int nvmlDeviceRegisterEvents(Gpu *gpu, uint64_t types, EventSet *set) {
     REACH(gpu);
-    answer(&waiters, &no_error);
     TRY(types == XID_EVENT ? gpu->cells[XID_EVENTS].error : NOT_SUPPORTED);
+    answer(&waiters, &no_error);
     *set = (EventSet){gpu, node->raised};
     return OK;
 }

@@ -13,7 +13,7 @@ from tests.dashboard.pages.reading import data
 from tests.e2e.acting.conftest import act_on_gpus, add_channel, admin
 from tests.e2e.browser import PASSWORD, XID_79, batch
 from tests.e2e.stack import POSTGRES_URL, Server, new_database
-from tests.nvml import FakeNvml
+from tests.nvml import H100, FakeNvml
 from tests.receiver import receiving
 from tests.rigs import eventually
 
@@ -53,6 +53,11 @@ class Job:
         return self.server.get("incidents", job=self.id)
 
 
+def two_gpus(folder):
+    """They have no Xid events, for which the released agent waits a minute as it starts."""
+    return FakeNvml(folder, gpus=2, profile={name: value for name, value in H100.items() if name != "xid_events"})
+
+
 class Site:
     def __init__(self, folder, receiver):
         self.folder, self.receiver = folder, receiver
@@ -61,7 +66,7 @@ class Site:
         self.server = Server(folder, None, RANKWATCH_SILENT_SECONDS="3600", **database)
         self.browser = httpx.Client(base_url=self.server.url, follow_redirects=True, timeout=60)
         self.running, self.hung = Job(self.server, "4242", "n2"), Job(self.server, "4243", "n3")
-        self.nvml = FakeNvml(folder / "nvml", gpus=2)
+        self.nvml = two_gpus(folder / "nvml")
         self.agent_file = folder / "rankwatch-agent.pyz"
         # In this /proc an agent finds none of the machine's own jobs.
         (boot_id := folder / "proc/sys/kernel/random/boot_id").parent.mkdir(parents=True)

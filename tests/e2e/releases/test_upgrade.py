@@ -10,9 +10,8 @@ from standardwebhooks import Webhook
 from tests.dashboard.pages.reading import data, text
 from tests.e2e.acting.conftest import admin
 from tests.e2e.browser import PASSWORD, XID_79, batch
-from tests.e2e.releases.old_site import OLD_TEMPERATURE_C, ROUTING_KEY, SPOOLED_TEMPERATURE_C, Site
+from tests.e2e.releases.old_site import OLD_TEMPERATURE_C, ROUTING_KEY, SPOOLED_TEMPERATURE_C, Site, two_gpus
 from tests.e2e.releases.release import unpack_release
-from tests.nvml import FakeNvml
 from tests.receiver import receiving
 from tests.rigs import eventually
 
@@ -147,7 +146,7 @@ def check_that_todays_agent_sends_the_old_spool(site):
 
 
 def check_that_the_released_agent_reports(site, folder):
-    server, nvml = site.server, FakeNvml(folder / "other-nvml", gpus=2)
+    server, nvml = site.server, two_gpus(folder / "other-nvml")
     nvml.gpus[1].set(temperature_c=71)
     with site.agent("unchanged", is_released=True, log_text=XID_79, env=nvml.env):
         eventually(lambda: server.get("incidents", gpu=nvml.gpus[0].uuid))
