@@ -9,13 +9,16 @@ logger = logging.getLogger(__name__)
 
 
 def erase_plain_text(apps: Any, schema_editor: Any) -> None:
-    """A disk with no room for this must not keep the server from starting."""
+    """A full disk or a long transaction must not keep the server from starting."""
+    used = (("alerts", "Channel"), ("access", "User"), ("access", "Token"))
+    if not any(apps.get_model(app, model).objects.exists() for app, model in used):
+        return  # a new database, which has never held a secret
     try:
         erase_old_secrets(schema_editor.connection)
     except OperationalError as error:
         logger.error(
             "The channels are encrypted, but their plain text may remain in unused parts of the database's files: %s. "
-            "Make room on its disk, and run `rankwatch rotate-key`.",
+            "Mend that, and run `rankwatch rotate-key`.",
             error,
         )
 
