@@ -70,7 +70,11 @@ class Load:
         """Every acknowledged batch is stored once, every fault is one incident, and every alert is delivered."""
         self.wait_for_batches()
         eventually(lambda: set(self.faulty) <= self._alerted(), timeout=120)
-        incidents = self.server.get("incidents", limit=1000)
+        everything = self.server.get("incidents", limit=1000)
+        # A long outage of the web processes is reported too, and blames no node.
+        outages = [incident for incident in everything if incident["cause"] == "monitoring.contact"]
+        assert [outage["culprit"]["nodes"] for outage in outages] in ([], [[]])
+        incidents = [incident for incident in everything if incident not in outages]
         assert sorted((one["culprit"]["nodes"], one["cause"]) for one in incidents) == [
             ([node], "gpu.fault") for node in sorted(self.faulty)
         ]
@@ -80,7 +84,8 @@ class Load:
         assert all(status is None or status >= 500 for status in self.refusals)
 
     def _openings(self):
-        return [request for request in self.receiver.requests if request.json["type"] == "incident.opened"]
+        opened = [request for request in self.receiver.requests if request.json["type"] == "incident.opened"]
+        return [request for request in opened if request.json["data"]["cause"] != "monitoring.contact"]
 
     def _alerted(self):
         return {node for request in self._openings() for node in request.json["data"]["culprit"]["nodes"]}

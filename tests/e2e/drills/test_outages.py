@@ -49,7 +49,7 @@ def test_the_web_server_is_killed_and_stays_down_until_every_node_is_overdue(ser
     load.fault()
     server.kill("web")
     load.fault()
-    time.sleep(SILENT_S + 6)
+    eventually(lambda: server.query("SELECT 1 FROM incidents_incident WHERE cause = 'monitoring.contact'"), timeout=120)
     server.start_again("web")
     load.check()
     assert not server.query("SELECT 1 FROM events_event WHERE text LIKE 'Nothing heard%'")
